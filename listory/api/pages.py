@@ -17,7 +17,7 @@ from listory.core.keys import Span
 from listory.core.model import Item, Page
 from listory.core.text import safe_repr, suggest
 
-_CURSOR = re.compile("[0-9a-f]{48}")  # A cursor is the key of the last item served.
+_CURSOR = re.compile("[0-9a-f]{48}|[0-9a-f]{80}")  # A cursor is the key of the last item served.
 _ROWS_AT_A_TIME = 500
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
