@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from listory.config import REMOVALS, Settings
-from listory.core import times
 from listory.core.definitions import Definitions
 from listory.core.errors import ConfigError, ListoryError
 from listory.core.text import pluralize
 from listory.core.values import stored_id
 from listory.engine.catalog import Catalog
-from listory.engine.coherence.follower import LEASE_SECONDS
+from listory.engine.coherence.configured import staleness
 from listory.engine.privacy import receipts
 from listory.engine.privacy.appearances import OnRows
 from listory.engine.privacy.exporting import TextSink
@@ -88,11 +87,13 @@ class Inquiry:
     def explain(self, key: str, entity_id: str, value: object) -> FullExplanation:
         stored = self._blocking.run(self._privacy.explain(key, entity_id, value))
         result = FullExplanation(**vars(stored), streams=self._feeds(key))
-        if age := self._settings.cached.get(key):
-            age_text = times.duration_text(age)
+        if key in self._settings.cached:
+            reason = (
+                f"Servers cache it, so they may miss a change {staleness(self._settings, key)}."
+            )
             if key in self._settings.coherent:
-                age_text = f"{LEASE_SECONDS:g}s, or after a write on a store URL {age_text},"
-            result.reasons.append(f"Servers cache it, so their answers may be {age_text} old.")
+                reason += " A write on a store URL is not published to them."
+            result.reasons.append(reason)
         if not any(feed.routes for feed in result.streams):
             result.reasons.append("No route in this configuration leads to the feature.")
         if not self._store_only:

@@ -480,3 +480,10 @@ def test_a_removal_does_not_take_it_on_trust_that_servers_are_coherent(project):
     assert staleness(project.settings, "user.reading_history") == (
         "for 1h more, or for 1s once they and the workers run it as coherent"
     )
+
+
+def test_nor_does_an_explanation(project):
+    project.edit('"reading_history"', '"reading_history"\ncache = "1h"\ncoherent = true')
+    project.run("apply", "--store-only")
+    said = project.run("explain", "user.reading_history", "u1", "--store-only").stdout
+    assert "for 1h more, or for 1s once they and the workers run it as coherent" in said
