@@ -125,7 +125,7 @@ def _erase(
         receipts.show_receipt(receipt, erasure.definitions)
     for warning in receipt.warnings:
         output.warn(f"Warning: {warning}.")
-    if how.wait:
+    if how.wait and (as_json or receipt.status == "applied"):  # Otherwise the receipt has said it.
         warn_of_caches(settings, settings.declared.covered(entity))
     return receipt
 

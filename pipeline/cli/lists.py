@@ -144,9 +144,7 @@ def _confirm(
 
 
 def warn_of_caches(settings: "Settings", features: list[Feature]) -> None:
-    from listory.engine.coherence.configured import staleness
+    from pipeline.ops.privacy.remains import in_caches
 
-    for feature in features:
-        if settings.cached.get(feature.key):
-            until = staleness(settings, feature.key)
-            output.warn(f"Servers may answer from their cache of {feature.key} {until}.")
+    for cache in in_caches(settings, features):
+        output.warn(f"{cache.what} {cache.until}.")

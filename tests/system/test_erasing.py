@@ -50,7 +50,11 @@ def count(dev, user):
 def test_waiting_also_removes_an_item_from_a_fast_clock(dev, user, command):
     done = run(*command.format(user).split(), "--wait")
     assert (done.exit_code, count(dev, user)) == (0, 0)
-    assert f"from their cache of {HISTORY} for 5s more" in done.stderr
+    if command.startswith("erase"):
+        assert f"from their cache of {HISTORY}, for 5s more" in done.stdout
+    else:
+        assert f"from their cache of {HISTORY} for 5s more" in done.stderr
+    assert (done.stdout + done.stderr).count("from their cache") == 1
 
 
 def test_a_time_that_was_given_is_kept_to(dev, user):

@@ -7,6 +7,7 @@ from listory.config import REMOVALS, Settings
 from listory.core import times
 from listory.core.definitions import Definitions
 from listory.core.errors import ListoryError
+from listory.core.model import Feature
 from listory.core.text import pluralize
 from listory.engine.coherence.configured import staleness
 from listory.engine.privacy import receipts
@@ -35,8 +36,9 @@ def after_erasure(
         except ListoryError as error:
             what = f"Dead letters may hold the id, and could not be searched ({error})"
             in_letters = [Remainder("dead_letters", what, receipts.LETTERS_UNSEEN.until)]
-    in_caches = _in_caches(settings, definitions, entity)
-    return [*in_tables, *in_caches, *in_topics(settings), *in_letters, *receipts.BEYOND_THE_TABLES]
+    # Reads leave an id out of others' items after the cache, so only its own features count.
+    cached = in_caches(settings, definitions.covered(entity))
+    return [*in_tables, *cached, *in_topics(settings), *in_letters, *receipts.BEYOND_THE_TABLES]
 
 
 def in_topics(settings: Settings) -> list[Remainder]:
@@ -54,9 +56,8 @@ def in_topics(settings: Settings) -> list[Remainder]:
     return found
 
 
-def _in_caches(settings: Settings, definitions: Definitions, entity: str) -> Iterator[Remainder]:
-    """Reads leave an id out of others' items after the cache, so only its own features count."""
-    for feature in definitions.covered(entity):
+def in_caches(settings: Settings, features: Iterable[Feature]) -> Iterator[Remainder]:
+    for feature in features:
         if age := settings.cached.get(feature.key):
             what = f"Servers may answer from their cache of {feature.key}"
             until = staleness(settings, feature.key)
