@@ -6,6 +6,7 @@ from functools import partial
 
 import listory
 from bench.measure import Contenders, Figures, Meter, Tables, interleaved
+from bench.metrics import samples
 from bench.report import FOLLOWED_RATE, FOLLOWING
 from bench.stage import Stage
 from bench.workloads import HISTORY
@@ -84,7 +85,7 @@ class _Source:
 
     def _is_followed(self) -> bool:
         self._beat()
-        return self._metric(f'following{{feature="{HISTORY}"}}') == 1
+        return self._metric("following", feature=HISTORY) == 1
 
     def _beat(self) -> None:
         if time.monotonic() >= self._beat_at + 1:
@@ -96,8 +97,7 @@ class _Source:
             self._sender.send(self._topic, None, record)
         self._sender.report()
 
-    def _metric(self, name: str) -> float:
+    def _metric(self, name: str, **labels: str) -> float:
         with urllib.request.urlopen(f"{self._project.url}/metrics", timeout=30) as answer:
-            lines = answer.read().decode().splitlines()
-        prefix = f"listory_cache_{name} "
-        return sum(float(line.removeprefix(prefix)) for line in lines if line.startswith(prefix))
+            found = samples(answer.read(), f"listory_cache_{name}")
+        return sum(sample.value for sample in found if sample.labels == labels)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import time
 from collections import Counter, defaultdict
 from itertools import count, cycle
@@ -10,6 +9,7 @@ from itertools import count, cycle
 import listory
 from bench import http_load, workloads
 from bench.measure import Figures, Meter, expect
+from bench.metrics import samples
 from bench.reads import CONNECTIONS, ITEMS, Lists, Server
 from bench.stage import Stage
 from infra.project import Process
@@ -20,7 +20,6 @@ READS_AN_ADD, SECONDS = 10, 4
 DRAWS = 1_000_000  # No run gets through this many, so the users never come round again.
 WARM_UP_READS = 2  # There are this many for each user, which fills the cache.
 CHECKED_LISTS, LAST_ADDS, PATIENCE_SECONDS = 50, 5, 60
-_CACHE_READS = re.compile(r'^listory_cache_reads_total\{.*result="(\w+)".*\} (\S+)$', re.MULTILINE)
 
 
 class Load:
@@ -139,5 +138,6 @@ class CachedLoad(Load):
 
     async def cache_reads(self) -> Counter[str]:
         """Return the server's count of each result."""
-        metrics = (await self.client.call(http_load.request("/metrics"))).decode()
-        return Counter({result: int(float(n)) for result, n in _CACHE_READS.findall(metrics)})
+        metrics = await self.client.call(http_load.request("/metrics"))
+        reads = samples(metrics, "listory_cache_reads_total")
+        return Counter({sample.labels["result"]: int(sample.value) for sample in reads})
