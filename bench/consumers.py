@@ -30,11 +30,11 @@ from listory.formats.stream_schemas import StreamSchemas
 from listory.kafka import clients
 from listory.kafka.sender import Sender
 from listory.runtime.concurrency import run_blocking
+from listory.stores.cql.native import CONCURRENT_PACKS, CONCURRENT_REQUESTS
 from listory.stores.cql.packs import PackLimits
 from listory.stores.cql.session import Values
 
 CHECKED_LISTS = 200
-COMMIT_EVENTS = 10_000  # Listory commits this many at a time, so a sink that packs may too.
 
 
 def check_stored(
@@ -124,7 +124,9 @@ def peer(stage: Stage, environment: str, variant: str, workload: Workload) -> It
             group=settings.group(stream),
             schema=str(settings.schema_files(stream)[0]),
             feature=workload.feature,
-            batch=COMMIT_EVENTS if variant == "packed" else BATCH,
+            # A peer sends as many at once as Listory does, and one that packs commits as many.
+            at_once=CONCURRENT_PACKS if pack_rows else CONCURRENT_REQUESTS,
+            batch=settings.worker.batch_records if variant == "packed" else BATCH,
             ttl=TTL_SECONDS,
         )
         program = peer_programs(environment) / "python"

@@ -56,5 +56,5 @@ def batches(events: Iterable[Any]) -> list[BatchStatement]:
 
 
 def write(events: Iterable[Any]) -> None:
-    at_once = 32 if JOB["pack_rows"] else 256  # Listory sends as many of each.
-    execute_concurrent(session, [(batch, None) for batch in batches(events)], concurrency=at_once)
+    statements = [(batch, None) for batch in batches(events)]
+    execute_concurrent(session, statements, concurrency=JOB["at_once"])
