@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from listory.client.producer import Producer
     from listory.client.sync_client import Client, connect
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Arrays",
     "AsyncClient",

@@ -59,6 +59,10 @@ class FeatureBody(Struct):
     detail_entities: dict[str, str] = {}
     isolated: bool = False
     filling: bool = False
+    identity: Annotated[
+        tuple[str, ...], Meta(description="Details that tell apart items of one value and time.")
+    ] = ()
+    description: str = ""
 
     @classmethod
     def of(cls, feature: Feature) -> Self:
@@ -68,6 +72,8 @@ class FeatureBody(Struct):
             detail_entities=dict(feature.detail_entities),
             isolated=feature.isolated,
             filling=feature.filling,
+            identity=feature.identity,
+            description=feature.description,
         )
 
     def feature(self) -> Feature:
@@ -78,4 +84,6 @@ class FeatureBody(Struct):
             detail_entities=self.detail_entities,
             isolated=self.isolated,
             filling=self.filling,
+            identity=self.identity,
+            description=self.description,
         )

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from numbers import Real
@@ -206,16 +206,23 @@ class AsyncClient:
         value_type: ValueType | None = None,
         value_entity: str | None = None,
         detail_entities: Mapping[str, str] | None = None,
+        identity: Collection[str] | None = None,
+        description: str | None = None,
     ) -> None:
         """Register a feature, or shrink its TTL (such as "180d", or "never"). Safe to repeat.
 
         `value_entity="user"` says that its values are users' ids, and `detail_entities={"via":
-        "user"}` that this detail is. Erasing a user then covers the items that hold the id. Leaving
-        them out keeps what was declared before.
+        "user"}` that this detail is. Erasing a user then covers the items that hold the id.
+        `identity=["action"]` names details that tell apart items of one value and time, and can
+        never change. Leaving any of these out keeps what was declared before.
         """
         await self._create(
             Feature.parse(
-                feature, ttl, value_type, value_entity=value_entity, detail_entities=detail_entities
+                *(feature, ttl, value_type),
+                value_entity=value_entity,
+                detail_entities=detail_entities,
+                identity=identity,
+                description=description,
             )
         )
 
@@ -234,9 +241,12 @@ class AsyncClient:
         ttl: timedelta | str = NEVER,
         value_type: ValueType | None = None,
         value_entity: str | None = None,
+        description: str | None = None,
     ) -> None:
         """Register a scalar feature, as `create_list` does a list. Safe to repeat."""
-        definition = Feature.parse(feature, ttl, value_type, "scalar", value_entity=value_entity)
+        definition = Feature.parse(
+            feature, ttl, value_type, "scalar", value_entity=value_entity, description=description
+        )
         await self._create(definition)
 
     async def delete_scalar(self, feature: str) -> None:

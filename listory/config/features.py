@@ -21,6 +21,8 @@ class ListSettings(Section):
     value_type: ValueType | None = None
     value_entity: str | None = None
     detail_entities: dict[str, str] = {}
+    identity: tuple[str, ...] = ()
+    description: str = ""
     isolated: bool = False
     filling: bool = False
     cache: Duration | None = None
@@ -36,6 +38,8 @@ class ListSettings(Section):
             detail_entities=self.detail_entities,
             isolated=self.isolated,
             filling=self.filling,
+            identity=self.identity,
+            description=self.description,
         )
 
     @model_validator(mode="after")

@@ -251,6 +251,20 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_identities(self) -> Self:
+        """Otherwise the items that an identity is there to tell apart would silently be one."""
+        for name, stream in self.streams.items():
+            for number, route in enumerate(stream.routes, 1):
+                feature = self.declared.by_key.get(route.feature)
+                for detail in feature.identity if feature and not route.removes else ():
+                    if detail not in route.details:
+                        raise ValueError(
+                            f"streams.{name}.routes #{number}: its details lack "
+                            f"{safe_repr(detail)}, which is in the identity of {route.feature}"
+                        )
+        return self
+
+    @model_validator(mode="after")
     def _check_topics(self) -> Self:
         """A stream that leaves a setting out takes that of another on its topic."""
         for (name, stream), (other_name, other) in product(self.streams.items(), repeat=2):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from listory.core import keys, limits
 from listory.core.model import Feature
-from listory.core.values import stored_details, stored_value
+from listory.core.values import identity_text, stored_details, stored_value
 
 _ROWS_THAT_FIT = limits.ADD_BYTES // (3 * limits.JSON_BYTES)  # So few need not be measured.
 
@@ -68,7 +68,10 @@ class Removal(Struct, frozen=True, gc=False):
 def make_row(feature: Feature, value: object, timestamp: int, details: object = None) -> Row:
     text = stored_value(value, feature.value_type)
     stored = "" if details is None else stored_details(details)
-    return Row(keys.item_key(timestamp, text), text, stored)
+    key = keys.item_key(timestamp, text)
+    if feature.identity:
+        key += keys.value_hash(identity_text(feature.identity, stored))
+    return Row(key, text, stored)
 
 
 def check_add(rows: list[Row], max_items: int = limits.ADD_ITEMS) -> None:

@@ -105,6 +105,11 @@ class Definitions:
                 f"{feature.key} was created with isolated = {str(current.isolated).lower()}, which "
                 "cannot change; create a new version"
             )
+        if current and current.identity != feature.identity:
+            raise ConfigError(
+                f"{feature.key} was created with identity = {current.identity_text}, which cannot "
+                f"change to {feature.identity_text}; create a new version and replay into it"
+            )
         for sibling in self.covered(feature.entity, feature.name):
             if sibling.kind != feature.kind:
                 raise ConfigError(f"{sibling.key} is a {sibling.kind}, so all its versions are")

@@ -1,7 +1,8 @@
 """Item keys, which order a list and make a repeated add harmless.
 
-A key is 8 bytes of timestamp, big-endian, and then the MD5 of the value's canonical JSON. Changing
-that changes the store's format.
+A key is 8 bytes of timestamp, big-endian, and then the MD5 of the value's canonical JSON. In a
+feature with an `identity`, the MD5 of those details follows. Changing that changes the store's
+format.
 """
 
 import hashlib
@@ -9,6 +10,10 @@ import struct
 from typing import NamedTuple
 
 from listory.core import times
+
+PLAIN_BYTES = 24  # A key is this long if its feature has no identity.
+LONGEST_BYTES = 40
+LAST_IDENTITY = b"\xff" * (LONGEST_BYTES - PLAIN_BYTES)
 
 _unpack_time = struct.Struct(">Q").unpack_from
 _new_md5 = hashlib.md5(usedforsecurity=False).copy  # Copying one is quicker than making one.
@@ -30,7 +35,7 @@ def item_key(timestamp: int, value: str) -> bytes:
 
 
 def last_key(timestamp: int) -> bytes:
-    """Return the highest key of this time."""
+    """Return the highest key that a scalar can have at this time. A list's may be longer."""
     return time_prefix(timestamp) + b"\xff" * 16
 
 
@@ -40,7 +45,18 @@ def timestamp_of(key: bytes) -> int:
 
 
 def hash_of(key: bytes) -> bytes:
-    return key[8:]
+    """Return the hash of the key's value, which all of its identities share."""
+    return key[8:PLAIN_BYTES]
+
+
+def identity_of(key: bytes) -> bytes:
+    """Return the hash of the key's identity, which is empty if its feature has none."""
+    return key[PLAIN_BYTES:]
+
+
+def as_number(bound: bytes) -> int:
+    """Return a key's or a bound's place among keys of the greatest length."""
+    return int.from_bytes(bound.ljust(LONGEST_BYTES, b"\0"))
 
 
 class Span(NamedTuple):

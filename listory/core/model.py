@@ -1,16 +1,17 @@
 """The words that users meet: features, items and pages."""
 
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
-from listory.core import times
+from listory.core import limits, times
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr
-from listory.core.values import ValueType
+from listory.core.values import ValueType, checked_text
 
 Kind = Literal["list", "scalar"]
 Consistency = Literal["LOCAL_ONE", "LOCAL_QUORUM"]
@@ -46,6 +47,7 @@ class Feature:
     `value_entity` and `detail_entities` say whose ids its values and details are, so that erasing
     such an id covers the items that hold it. An `isolated` version takes changes, such as
     unfollows, only from its own routes. A `filling` one has yet to be given its past events.
+    `identity` names, in sorted order, the details that tell apart items of one value and time.
     """
 
     entity: str
@@ -59,6 +61,8 @@ class Feature:
     detail_entities: Mapping[str, str] = field(default_factory=dict, hash=False)
     isolated: bool = False
     filling: bool = False
+    identity: tuple[str, ...] = ()
+    description: str = ""
 
     @classmethod
     def parse(
@@ -72,6 +76,8 @@ class Feature:
         detail_entities: Mapping[str, str] | None = None,
         isolated: bool = False,
         filling: bool = False,
+        identity: Collection[str] | None = None,
+        description: str | None = None,
     ) -> Self:
         lifetime = None if ttl == NEVER else times.to_duration(ttl)
         if lifetime is not None and lifetime < timedelta(seconds=1):
@@ -83,6 +89,10 @@ class Feature:
             raise InvalidInput(f"only a version can be isolated; give {key} one, such as 2")
         if detail_entities and kind == "scalar":
             raise InvalidInput("a scalar has no details, so it takes no detail_entities")
+        names = () if identity is None else _identity(identity)
+        if names and kind == "scalar":
+            raise InvalidInput("a scalar has no details, so it takes no identity")
+        text = "" if description is None else description
         return cls(
             *(entity, name, version, lifetime, value_type),
             kind=kind,
@@ -90,6 +100,8 @@ class Feature:
             detail_entities=_detail_entities(detail_entities or {}),
             isolated=isolated,
             filling=filling,
+            identity=names,
+            description=checked_text(text, limits.DESCRIPTION_BYTES, "a description"),
         )
 
     @cached_property
@@ -114,6 +126,11 @@ class Feature:
     def ttl_text(self) -> str:
         return NEVER if self.ttl is None else times.duration_text(self.ttl)
 
+    @property
+    def identity_text(self) -> str:
+        """Its identity as the configuration spells it."""
+        return json.dumps(self.identity)
+
     def oldest_live(self, now: int) -> int:
         """The earliest timestamp that has not expired."""
         return 0 if self.ttl_micros is None else max(0, now - self.ttl_micros + 1)
@@ -131,6 +148,22 @@ def _detail_entities(given: object) -> dict[str, str]:
     if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
         raise InvalidInput('detail_entities maps details to entity types, as in {"via": "user"}')
     return {name: _entity_type(given[name]) for name in sorted(given)}
+
+
+def _identity(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple | set | frozenset):
+        raise InvalidInput(
+            f'identity is a list of details\' names, such as ["action"], not {safe_repr(given)}'
+        )
+    if len(given) > limits.IDENTITY_DETAILS:
+        raise limits.exceeded("identity", limits.IDENTITY_DETAILS, "details")
+    names = [checked_text(one, limits.IDENTITY_NAME_BYTES, "a name in identity") for one in given]
+    for name in names:
+        if not name:
+            raise InvalidInput("a name in identity is empty")
+        if names.count(name) > 1:
+            raise InvalidInput(f"identity names {safe_repr(name)} twice")
+    return tuple(sorted(names))
 
 
 @dataclass(frozen=True, slots=True)

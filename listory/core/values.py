@@ -7,7 +7,7 @@ of these forms changes the store's format.
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from numbers import Integral
@@ -24,6 +24,9 @@ _quoted = json.encoder.encode_basestring
 _encode = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
 ).encode
+_decode_whole = json.JSONDecoder(
+    parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
+).decode
 
 
 def stored_id(entity_id: object) -> str:
@@ -57,6 +60,22 @@ def stored_details(details: object) -> str:
     if not isinstance(details, Mapping):
         raise InvalidInput(f"details are a JSON object, not {safe_repr(details)}")
     return _canonical(_plain(details, "details object"), "the details object")
+
+
+def identity_text(names: Iterable[str], details: str) -> str:
+    """Return the canonical JSON of those of some stored details that tell items apart.
+
+    A null detail counts as absent, and a whole number is the same with or without a fraction.
+    """
+    found = _decode_whole(details) if details else {}
+    return _encode({name: found[name] for name in names if found.get(name) is not None})
+
+
+def checked_text(text: object, limit: int, what: str) -> str:
+    """Raise `InvalidInput` unless it is valid text of at most so many bytes."""
+    if not isinstance(text, str):
+        raise InvalidInput(f"{what} is text, not {safe_repr(text)}")
+    return _within(str.__str__(text), limit, what)
 
 
 def _as_string(plain: object) -> str | None:

@@ -14,7 +14,7 @@ from listory.runtime.clock import SYSTEM_CLOCK, Clock
 from listory.runtime.concurrency import SharedTask
 from listory.stores.base import Store
 from listory.stores.records import SCHEMAS
-from listory.stores.stored_format import format_needed, stored_options
+from listory.stores.stored_format import format_need, format_needed, stored_options
 
 MAX_AGE_SECONDS = 2.0
 LEASE_SECONDS = 5.0  # An add is never checked against definitions that are older than this.
@@ -162,8 +162,8 @@ class Catalog:
         must_rise = needed > await self._store.format_version()
         if must_rise and await may_have_workers(self._store):
             raise ConfigError(
-                f"{feature.key} needs store format {needed}, which workers of Listory 0.1 would "
-                "misread; declare it in listory.toml and run listory apply, which looks for them"
+                f"{format_need(feature)}; declare it in listory.toml and run listory apply, which "
+                "looks for them"
             )
         await self._store.upgrade()
         if must_rise:

@@ -129,6 +129,8 @@ class Engine:
                 value_entity=feature.value_entity or current.value_entity,
                 detail_entities={**current.detail_entities, **feature.detail_entities},
                 isolated=feature.isolated or current.isolated,
+                identity=feature.identity or current.identity,
+                description=feature.description or current.description,
             )
         return await self._retry(self._catalog.create, feature)
 

@@ -76,22 +76,34 @@ class Marker(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """A search of one list for the keys of one value, timed at or before `at_most`."""
+    """A search of one list for the keys of one value, timed at or before `at_most`.
+
+    It takes in every identity of the value, but at `at_most` itself only those up to a hash.
+    """
 
     feature_key: str
     entity_id: str
     value: str
     at_most: int
     is_common: bool = False  # The list is known to hold the value many times.
+    identity_at_most: bytes = keys.LAST_IDENTITY
 
     @property
     def highest_key(self) -> bytes:
-        return keys.item_key(self.at_most, self.value)
+        return keys.item_key(self.at_most, self.value) + self.identity_at_most
 
     def below(self, found: list[bytes]) -> Self | None:
-        """Return the search for the keys that are older than these, if there can be any."""
-        oldest = keys.timestamp_of(min(found)) if found else 0
-        return self._replace(at_most=oldest - 1) if oldest else None
+        """Return the search for the keys that are lower than these, if there can be any."""
+        if not found:
+            return None
+        lowest = min(found)
+        oldest, identity = keys.timestamp_of(lowest), keys.identity_of(lowest)
+        if any(identity):  # A page may end among the items of one time.
+            lower = (int.from_bytes(identity) - 1).to_bytes(len(identity))
+            return self._replace(at_most=oldest, identity_at_most=lower)
+        if not oldest:
+            return None
+        return self._replace(at_most=oldest - 1, identity_at_most=keys.LAST_IDENTITY)
 
 
 class Clear(NamedTuple):

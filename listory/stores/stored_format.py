@@ -10,7 +10,8 @@ from listory.core.model import Feature, Kind, split_key
 from listory.core.values import ValueType
 
 FIRST_FORMAT = 1  # A store stays at this one until it holds something that release 1 would misread.
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
+_NEWEST_READ_BY = {"0.1": 1, "0.2": 2}  # Each earlier release reads the formats up to this one.
 
 
 class _Options(msgspec.Struct, omit_defaults=True):
@@ -20,10 +21,28 @@ class _Options(msgspec.Struct, omit_defaults=True):
     detail_entities: dict[str, str] = {}
     isolated: bool = False
     filling: bool = False
+    identity: tuple[str, ...] = ()
+    description: str = ""
 
 
 def format_needed(feature: Feature) -> int:
+    if feature.identity:
+        return 3
     return 2 if feature.held_types or feature.isolated else FIRST_FORMAT
+
+
+def releases_before(version: int) -> list[str]:
+    """Name the releases that would misread this format."""
+    return [release for release, newest in _NEWEST_READ_BY.items() if newest < version]
+
+
+def format_need(feature: Feature) -> str:
+    """Say which format the feature needs, and whose workers are in the way."""
+    needed = format_needed(feature)
+    return (
+        f"{feature.key} needs store format {needed}, which workers of Listory "
+        f"{' or '.join(releases_before(needed))} would misread"
+    )
 
 
 def check_format(version: int, store: str) -> None:

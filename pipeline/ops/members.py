@@ -78,6 +78,6 @@ def _read_alike(schema: Schema, older: Schema, paths: set[str]) -> bool:
     )
 
 
-def hosts_of_release_1(members: Members, settings: Settings) -> list[str]:
-    prefix = f"{settings.kafka.prefix}-0.1."
-    return sorted({host for name in members if name.startswith(prefix) for host in members[name]})
+def hosts_of_releases(members: Members, settings: Settings, releases: Sequence[str]) -> list[str]:
+    prefixes = tuple(f"{settings.kafka.prefix}-{release}." for release in releases)
+    return sorted({host for name in members if name.startswith(prefixes) for host in members[name]})

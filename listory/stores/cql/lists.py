@@ -72,10 +72,11 @@ def _put(add: Add, now: int) -> Write:
         timestamp = keys.timestamp_of(key)
         ttl = ttl_seconds(feature, timestamp, now)
         rows.append((feature.key, entity_id, key, value, details, timestamp, ttl))
-        text += len((value + details).encode())
+        text += len((value + details).encode()) + len(key) - keys.PLAIN_BYTES
     return rows, text
 
 
 def _delete(delete: Delete, now: int) -> Write:
     at = write_time(delete.removed_at, now)
-    return [(at, delete.feature_key, delete.entity_id, key) for key in delete.keys], 0
+    identities = sum(len(key) - keys.PLAIN_BYTES for key in delete.keys)
+    return [(at, delete.feature_key, delete.entity_id, key) for key in delete.keys], identities

@@ -94,12 +94,12 @@ async def _by_slices(run: Run, lookups: Sequence[Lookup], limit: int) -> list[li
 async def _first_slice_with_matches(run: Run, lookup: Lookup) -> list[bytes]:
     """Cassandra refuses a slice that holds too many deleted rows, so such a slice is narrowed."""
     wanted = keys.value_hash(lookup.value)
-    highest = lookup.highest_key
-    width = high = int.from_bytes(highest) + 1
-    while high > 0:
+    width = keys.as_number(lookup.highest_key) + 1
+    end = width.to_bytes(keys.LONGEST_BYTES)
+    while (high := keys.as_number(end)) > 0:
         low = max(0, high - width)
-        span = low.to_bytes(len(highest)), high.to_bytes(len(highest))
-        request = lookup.feature_key, lookup.entity_id, *span, SLICE_ROWS
+        start = low.to_bytes(keys.LONGEST_BYTES)
+        request = lookup.feature_key, lookup.entity_id, start, end, SLICE_ROWS
         try:
             (rows,) = await run(statements.SLICE_KEYS, [request])
         except Refused:
@@ -110,6 +110,6 @@ async def _first_slice_with_matches(run: Run, lookup: Lookup) -> list[bytes]:
         found = [key for (key,) in rows]
         if matches := [key for key in found if keys.hash_of(key) == wanted]:
             return matches
-        high = int.from_bytes(found[-1]) if len(found) == SLICE_ROWS else low
+        end = found[-1] if len(found) == SLICE_ROWS else start
         width *= 2
     return []

@@ -20,7 +20,8 @@ UNLOGGED_ON_CASSANDRA = 10  # It warns of an unlogged batch of more partitions, 
 # their warnings come to 29 and 97 on Cassandra 5.0.9, and to 0 and 373 on ScyllaDB 2026.1.11.
 _OVERHEADS: dict[Dialect, tuple[int, int]] = {"Cassandra": (32, 100), "ScyllaDB": (32, 400)}
 
-# These rows of one partition land together or not at all. The number is the bytes of their text.
+# These rows of one partition land together or not at all. The number is the bytes of their text,
+# and of the identities in their keys.
 Write = tuple[list[Values], int]
 
 

@@ -48,9 +48,7 @@ class DynamoLists(DynamoPart):
 
     async def find_keys(self, lookups: Sequence[Lookup], limit: int) -> list[list[bytes]]:
         async def find(lookup: Lookup) -> list[bytes]:
-            low, high = (
-                tables.value_key(keys.item_key(at, lookup.value)) for at in (0, lookup.at_most)
-            )
+            low, high = map(tables.value_key, (keys.item_key(0, lookup.value), lookup.highest_key))
             values = {
                 "owner": owner(lookup.feature_key, lookup.entity_id),
                 "low": low,

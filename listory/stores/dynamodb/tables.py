@@ -17,7 +17,6 @@ _KEYS = {
     # It holds definitions, schemas, notes, closed letters, unswept erasures and the format.
     CATALOG: ("section", "entry"),
 }
-KEY_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,12 @@ def split_owner(item: Mapping[str, Any]) -> tuple[str, str]:
 
 def value_key(item_key: bytes) -> str:
     """The hash first, so that the index keeps a value's items together, in order of time."""
-    return (keys.hash_of(item_key) + item_key[:8]).hex()
+    return (keys.hash_of(item_key) + item_key[:8] + keys.identity_of(item_key)).hex()
 
 
 def just_below(bound: bytes) -> str:
     """The highest item key under it, since BETWEEN takes in both of its ends."""
-    number = int.from_bytes(bound.ljust(KEY_BYTES, b"\0"))
-    return max(0, number - 1).to_bytes(KEY_BYTES).hex()
+    return max(0, keys.as_number(bound) - 1).to_bytes(keys.LONGEST_BYTES).hex()
 
 
 def marker_key(marker: Marker) -> str:

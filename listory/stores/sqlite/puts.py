@@ -6,6 +6,7 @@ There are no tombstones here, so the markers are what makes a late put lose to i
 import sqlite3
 from collections.abc import Iterator, Sequence
 
+from listory.core import keys
 from listory.core.changes import Add, Row
 from listory.core.held_ids import held_ids
 from listory.core.model import Feature
@@ -14,13 +15,13 @@ PURGE_ROWS = 1000  # Each write purges this many expired rows, on top of as many
 
 _MARKED = """EXISTS (SELECT 1 FROM removal_markers WHERE entity_type = ?7 AND entity_id = ?2
   AND feature_name = {} AND value_hash = {} AND removed_at >= ?9)"""
-UNMARKED = f"""NOT ({_MARKED.format("?8", "substr(?3, 9)")}
+UNMARKED = f"""NOT ({_MARKED.format("?8", "substr(?3, 9, 16)")}
   OR {_MARKED.format("?8", "x''")} OR {_MARKED.format("''", "x''")})"""
 ERASED = """SELECT 1 FROM removal_markers
   WHERE entity_type = ? AND entity_id = ? AND feature_name = '' AND removed_at >= ?"""
 REQUESTED = """SELECT 1 FROM removal_markers
   LEFT JOIN marker_flags USING (entity_type, entity_id, removed_at, feature_name, value_hash)
-  WHERE entity_type = ? AND entity_id = ? AND feature_name = ? AND value_hash IN (substr(?, 9), x'')
+  WHERE entity_type = ? AND entity_id = ? AND feature_name = ? AND value_hash IN (?, x'')
   AND removed_at >= ? AND (is_request OR is_change IS NOT 1)"""
 PURGE_EXPIRED = """DELETE FROM {0} WHERE (feature_key, entity_id, item_key) IN (
   SELECT feature_key, entity_id, item_key FROM {0} WHERE expires_at < ? LIMIT ?)"""
@@ -38,7 +39,8 @@ def _rows_to_put(db: sqlite3.Connection, add: Add) -> Iterator[Row]:
     feature = add.feature
     for row in add.rows:
         if feature.isolated:
-            request = feature.entity, add.entity_id, feature.name, row.key, row.timestamp
+            value_hash = keys.hash_of(row.key)
+            request = feature.entity, add.entity_id, feature.name, value_hash, row.timestamp
             if db.execute(REQUESTED, request).fetchall():
                 continue
         if not (feature.held_types and _holds_an_erased_id(db, feature, row)):

@@ -6,7 +6,7 @@ from listory.config import Settings
 from listory.core.errors import ConfigError
 from listory.engine.catalog import may_have_workers
 from listory.stores.base import Store
-from listory.stores.stored_format import FIRST_FORMAT, format_needed
+from listory.stores.stored_format import FIRST_FORMAT, format_need, format_needed, releases_before
 from pipeline.ops import members
 from pipeline.ops.cluster import cluster_for
 from pipeline.ops.steps import Step
@@ -18,24 +18,27 @@ async def steps(settings: Settings, store: Store, *, store_only: bool) -> list[S
     needed, current = max(map(format_needed, features), default=0), await store.format_version()
     if needed <= max(current, FIRST_FORMAT) or not current:  # A new store rises by itself.
         return []
-    cause = next(feature.key for feature in features if format_needed(feature) == needed)
-    need = f"{cause} needs store format {needed}, which workers of Listory 0.1 would misread"
+    need, releases = format_need(max(features, key=format_needed)), releases_before(needed)
     if not store_only:
-        await _refuse_released_workers(settings, store, need)
+        await _refuse_released_workers(settings, store, releases, need)
     elif await may_have_workers(store):
         raise ConfigError(f"{need}; apply without --store-only, to look for them in Kafka")
     warning = (
-        "from now on Listory 0.1 refuses this store, so there is no rolling back to it; replace "
-        "any of its servers, and restart any program that it has connected to the store"
+        f"from now on Listory {' or '.join(releases)} refuses this store, so there is no rolling "
+        "back to it; replace any of its servers, and restart any program that it has connected to "
+        "the store"
     )
     summary = f"raise the store's format to {needed}"
     return [Step(summary, partial(store.raise_format, needed), warnings=(warning,))]
 
 
-async def _refuse_released_workers(settings: Settings, store: Store, need: str) -> None:
+async def _refuse_released_workers(
+    settings: Settings, store: Store, releases: list[str], need: str
+) -> None:
     cluster = cluster_for(settings)
     for stream in settings.streams:
-        if hosts := members.hosts_of_release_1(await cluster.workers(stream, store), settings):
+        workers = await cluster.workers(stream, store)
+        if hosts := members.hosts_of_releases(workers, settings, releases):
             raise ConfigError(
                 f"{need}, and {stream} has one on {', '.join(hosts)}; upgrade every worker first"
             )

@@ -94,7 +94,7 @@ class Comparison:
     async def _absent(self, add: Add, row: Row) -> Kind | None:
         feature = add.feature
         for entity_id, value in await self._former_spellings(add.entity_id, row.value):
-            former = Row(keys.item_key(row.timestamp, value), value)
+            former = Row(keys.item_key(row.timestamp, value) + keys.identity_of(row.key), value)
             respelt = [Add(feature, entity_id, [former])]
             if (feature.key, entity_id, former.key) in (await self._look(respelt))[1]:
                 return None
