@@ -43,11 +43,7 @@ def list_features(as_json: AsJson = False, _config: Config = None) -> None:
     elif not features:
         output.say("The store has no features; run listory apply.")
     else:
-        rows = [
-            (f.key, f.kind, f.ttl_text, f.value_type or "any", _state(f), _held_ids(f))
-            for f in features
-        ]
-        output.table([("FEATURE", "KIND", "TTL", "VALUES", "STATE", "HOLDS IDS"), *rows])
+        _show_features(features)
 
 
 @app.command()
@@ -63,6 +59,13 @@ def create(
         list[str] | None,
         typer.Option("--detail-entity", metavar="DETAIL=TYPE", help="So is this. May be repeated."),
     ] = None,
+    identity: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DETAIL", help="It tells apart items of one instant. May be repeated."
+        ),
+    ] = None,
+    description: Annotated[str | None, typer.Option(help="What it holds, for people.")] = None,
     isolated: Annotated[
         bool, typer.Option("--isolated", help="Other versions' changes do not reach it.")
     ] = False,
@@ -84,6 +87,8 @@ def create(
         detail_entities={detail: entity_type for detail, _, entity_type in pairs},
         isolated=isolated,
         filling=filling,
+        identity=identity,
+        description=description,
     )
     warning = options.on_store(
         options.settings(), lambda store: Engine(store).create_feature(feature)
@@ -166,6 +171,23 @@ def restore(key: FeatureKey, _config: Config = None) -> None:
     output.say(f"{key} is live.")
     for name in _streams_that_fill(settings, key):
         output.say(f"For the events that it missed, run: listory replay {name} --feature {key}")
+
+
+def _show_features(features: list[Feature]) -> None:
+    columns = {
+        "FEATURE": [one.key for one in features],
+        "KIND": [str(one.kind) for one in features],
+        "TTL": [one.ttl_text for one in features],
+        "VALUES": [one.value_type or "any" for one in features],
+        "STATE": [_state(one) for one in features],
+        "HOLDS IDS": [_held_ids(one) for one in features],
+    }
+    if_used = {
+        "IDENTITY": [", ".join(one.identity) for one in features],
+        "DESCRIPTION": [" ".join(one.description.split()) for one in features],
+    }
+    columns |= {heading: cells for heading, cells in if_used.items() if any(cells)}
+    output.table([tuple(columns), *zip(*columns.values(), strict=True)])
 
 
 def _state(feature: Feature) -> str:

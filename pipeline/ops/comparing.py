@@ -1,5 +1,6 @@
 """`listory features compare`: how two versions differ, on a sample of their entities."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -23,12 +24,21 @@ ROWS_AT_ONCE = 500
 
 @dataclass
 class ItemCounts:
-    """An item is in both if its time and value are. One whose details differ is counted apart."""
+    """An item is in both if its time and value are, and its identity if the two declare the same.
+
+    One whose details differ is counted apart.
+    """
 
     same: int = 0
     only_in_a: int = 0
     only_in_b: int = 0
     other_details: int = 0
+
+    @classmethod
+    def of(cls, in_a: set[int], in_b: set[int]) -> "ItemCounts":
+        """Pair off items that only their details can tell apart, equal ones first."""
+        same, shared = len(in_a & in_b), min(len(in_a), len(in_b))
+        return cls(same, len(in_a) - shared, len(in_b) - shared, shared - same)
 
     @property
     def differ(self) -> bool:
@@ -94,19 +104,21 @@ class Comparer:
 
     async def _compare_one(self, a: Feature, b: Feature, entity_id: str) -> ItemCounts:
         span = keys.Span(keys.time_prefix(_shared_start(a, b)), keys.ALL_TIME.high)
+        width = keys.LONGEST_BYTES if a.identity == b.identity else keys.PLAIN_BYTES
         counts = ItemCounts()
+        # Each feature has the hashes of the details of those items whose keys begin alike.
+        alike: defaultdict[bytes, tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
         while True:
             pages = [await self._page(feature, entity_id, span) for feature in (a, b)]
             # Both are known down to the higher of the places where a full page ends.
             ends = [page[-1].key for page in pages if len(page) == ROWS_AT_ONCE]
             low = max(ends, default=span.low)
-            in_a, in_b = [
-                await self._served(feature, [row for row in page if row.key >= low])
-                for feature, page in zip((a, b), pages, strict=True)
-            ]
-            same = sum(in_b.get(key) == row for key, row in in_a.items())
-            shared = len(in_a.keys() & in_b.keys())
-            counts.add(ItemCounts(same, len(in_a) - shared, len(in_b) - shared, shared - same))
+            for side, (feature, page) in enumerate(zip((a, b), pages, strict=True)):
+                for row in await self._served(feature, [row for row in page if row.key >= low]):
+                    alike[row.key[:width]][side].add(hash(row.details))
+            # Items like the last one may go on in the next page.
+            for start in alike.keys() - {low[:width]}:
+                counts.add(ItemCounts.of(*alike.pop(start)))
             if not ends:
                 return counts
             span = keys.Span(span.low, low)
@@ -120,10 +132,10 @@ class Comparer:
         await self._rate.wait_after(len(rows))
         return rows
 
-    async def _served(self, feature: Feature, rows: Sequence[Row]) -> dict[bytes, Row]:
+    async def _served(self, feature: Feature, rows: Sequence[Row]) -> list[Row]:
         held = {entity for row in rows for entity in held_ids(feature, row)}
         erased = await BRIEFLY(erasure_times, self._store, self._spellings, held)
-        return {row.key: row for row in without_erased(feature, rows, erased)}
+        return without_erased(feature, rows, erased)
 
     def _count(self, rows: int) -> None:
         self.rows_read += rows

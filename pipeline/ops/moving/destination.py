@@ -71,7 +71,7 @@ def _compare(feature: Feature, own: Definitions, name: str, keep: bool) -> Itera
                 )
 
     current = own.by_key.get(feature.key)
-    conflicts = list(differences(current, "isolated")) if current else []
+    conflicts = list(differences(current, "isolated", "identity")) if current else []
     for sibling in own.covered(feature.entity, feature.name):
         conflicts += differences(sibling, "kind", "value_type")
     if conflicts:
@@ -93,12 +93,12 @@ def _compare(feature: Feature, own: Definitions, name: str, keep: bool) -> Itera
 
 
 def _setting(feature: Feature, name: str) -> str:
-    value = feature.ttl_text if name == "ttl" else getattr(feature, name)
+    value = getattr(feature, f"{name}_text" if name in ("ttl", "identity") else name)
     return str(value).lower() if isinstance(value, bool) else str(value or "none")
 
 
 async def _format_for(store: Store, header: Header, new: list[Feature]) -> int:
-    """Only `apply` can see whether a released worker is running, which would misread format 2."""
+    """Only `apply` can see whether a released worker is running, which would misread the rows."""
     if not await may_have_workers(store):
         return header.store_format
     current = await store.format_version()

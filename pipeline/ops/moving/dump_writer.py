@@ -42,7 +42,7 @@ async def write_dump(store: Store, folder: Path, options: MoveOptions, report: M
     with _claimed(folder):
         saved = _unfinished(folder, header, options.restart)
         report.was_resumed = saved is not None
-        content = saved or Manifest(manifest.DUMP_FORMAT, uuid4().hex, header)
+        content = saved or Manifest(manifest.dump_format_for(header), uuid4().hex, header)
         manifest.write_manifest(folder, content)
         _delete_unlisted(folder, content)
         source = await StoreSource.open(store, content.header, report)

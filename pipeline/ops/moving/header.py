@@ -1,6 +1,7 @@
 """The small parts of a store, which are read whole and before any of its rows."""
 
 import json
+from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
@@ -55,6 +56,10 @@ class Header(msgspec.Struct):
 
     def definitions(self) -> Definitions:
         return Definitions(one.feature() for one in self.features)
+
+    def meanings(self) -> list[Definition]:
+        """Return the features without their descriptions, which have no bearing on any row."""
+        return [Definition.of(replace(one.feature(), description="")) for one in self.features]
 
 
 async def read_header(store: Store) -> Header:

@@ -14,7 +14,7 @@ from listory.core.errors import InvalidInput
 from pipeline.ops.moving.header import Header
 
 NAME = "manifest.json"
-DUMP_FORMAT = 1
+DUMP_FORMAT = 2
 PARTIAL = ".partial"  # A file's name ends with this while it is being written.
 
 
@@ -36,6 +36,11 @@ class Manifest(msgspec.Struct):
     is_finished: bool = False
     files: list[DataFile] = []
     cursors: dict[str, str | None] = {}  # A table's segment has None once it is done.
+
+
+def dump_format_for(header: Header) -> int:
+    """Releases that read only dump format 1 would load a feature without its identity."""
+    return DUMP_FORMAT if header.store_format > 2 else 1
 
 
 def read_manifest(folder: Path) -> Manifest:

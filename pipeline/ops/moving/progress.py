@@ -38,7 +38,7 @@ class Progress:
         self._store = store
         self._header = source.header
         self._source = _digest(source.name)
-        self._definitions = _digest(source.header.features)
+        self._definitions = _digest(source.header.meanings())
         self._offsets_section = f"{SECTION}/{self._source}"
         self._names = [f"{self._source} {n + 1}/{share.total}" for n in range(share.total)]
         self._own_name = self._names[share.number]
