@@ -1,12 +1,15 @@
 """Seeded histories of adds and removals, and the small model of what they must leave."""
 
 import inspect
+import json
 from dataclasses import dataclass
 
 from listory.core import times
 from listory.core.changes import Add, Removal, make_row
 from listory.core.values import stored_value
 from listory.runtime.clock import SYSTEM_CLOCK, Clock
+
+ACTIONS = None, "click", "cart"
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,11 @@ class Added:
     entity_id: str
     values: tuple
     at: int
+    action: str | None = None  # Only a feature with an identity is given this detail.
 
     def change(self):
-        rows = [make_row(self.feature, value, self.at) for value in self.values]
+        details = self.action and {"action": self.action}
+        rows = [make_row(self.feature, value, self.at, details) for value in self.values]
         return Add(self.feature, self.entity_id, rows)
 
 
@@ -25,7 +30,9 @@ def random_event(chance, features, entity_ids, values, moments):
     feature, entity_id = chance.choice(features), chance.choice(entity_ids)
     at, kind = chance.choice(moments), chance.random()
     if kind < 0.6:
-        return Added(feature, entity_id, tuple(chance.sample(values, chance.randint(1, 3))), at)
+        some = tuple(chance.sample(values, chance.randint(1, 3)))
+        action = chance.choice(ACTIONS) if feature.identity else None
+        return Added(feature, entity_id, some, at, action)
     if kind < 0.88:
         value = stored_value(chance.choice(values))
         return Removal(feature.entity, entity_id, at, feature.name, value)
@@ -33,27 +40,31 @@ def random_event(chance, features, entity_ids, values, moments):
 
 
 def expected(events, feature, entity_id):
-    """The list as the guarantee defines it: a set of (time, value as JSON)."""
+    """The list as the guarantee defines it: a set of (time, value as JSON), and any action."""
     ours = [event for event in events if event.entity_id == entity_id]
     removals = [
         e for e in ours if isinstance(e, Removal) and e.feature_name in (None, feature.name)
     ]
     added = {
-        (event.at, stored_value(value))
+        (event.at, stored_value(value), *filter(None, [event.action]))
         for event in ours
         if isinstance(event, Added) and event.feature == feature
         for value in event.values
     }
     return {
-        (at, value)
-        for at, value in added
+        (at, value, *action)
+        for at, value, *action in added
         if not any(at <= removal.at and removal.value in (None, value) for removal in removals)
     }
 
 
 async def stored(store, feature, entity_id):
     rows = await store.get_items(feature.key, entity_id, b"\0", b"\xff", 10_000)
-    return {(row.timestamp, row.value) for row in rows}
+    return {(row.timestamp, row.value, *_action(feature, row)) for row in rows}
+
+
+def _action(feature, row):
+    return json.loads(row.details or "{}").values() if feature.identity else ()
 
 
 class Intercepted:

@@ -18,7 +18,7 @@ def ready_keyspace(servers):
         async with aclosing(make_store(url, timeout=30)) as store:
             # This raises the format now, while the library may: no test has recorded a schema yet.
             await Catalog(store).create(
-                Feature.parse("first.feature", "never", value_entity="first")
+                Feature.parse("first.feature", "never", value_entity="first", identity=["a"])
             )
             await Retry(timeout_seconds=60)(store.check_index)
 

@@ -1,6 +1,7 @@
 """The lists depend only on which events exist: not on order, duplicates, crashes or timeouts."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -12,7 +13,15 @@ from listory.engine.catalog import Catalog
 from listory.engine.writer import Writer
 from listory.runtime.retry import FOREVER
 from tests.support.chaos import Chaos, deliver, writer_on
-from tests.support.histories import Added, Crash, Intercepted, expected, random_event, stored
+from tests.support.histories import (
+    ACTIONS,
+    Added,
+    Crash,
+    Intercepted,
+    expected,
+    random_event,
+    stored,
+)
 
 VALUES = ["a", "7", 7, {"k": [1]}]
 
@@ -26,15 +35,23 @@ def histories(store_url):
     return {"sqlite": 60, "scylla": 12, "dynamodb": 6}[store_url.partition(":")[0]]
 
 
-async def test_any_delivery_of_a_history_leaves_the_models_lists(store, catalog, entity, histories):
-    features = [Feature.parse(f"{entity}.{key}", "never") for key in ("a", "a@2", "b")]
+async def test_any_delivery_of_a_history_leaves_the_models_lists(
+    store, catalog, entity, histories, monkeypatch
+):
+    monkeypatch.setattr(writer_module, "KEYS_AT_FIRST", 2)  # Pages then end within an instant.
+    identities = {"a": None, "a@2": ["action"], "b": None}
+    features = [
+        Feature.parse(f"{entity}.{key}", "never", identity=one) for key, one in identities.items()
+    ]
     for feature in features:
         await catalog.create(feature)
-    survivors = removed = 0
+    survivors = removed = twins = 0
     for seed in range(histories):
         chance = random.Random(seed)
         ids = [f"{seed}-one", f"{seed}-two"]
         events = [random_event(chance, features, ids, VALUES, range(6)) for _ in range(16)]
+        told_apart = [one for one in events if isinstance(one, Added) and one.feature.identity]
+        events += [replace(one, action=action) for one in told_apart[:2] for action in ACTIONS]
         deliveries = events + chance.choices(events, k=5)
         chance.shuffle(deliveries)
         batches = [deliveries[start : start + 2] for start in range(0, len(deliveries), 2)]
@@ -46,8 +63,9 @@ async def test_any_delivery_of_a_history_leaves_the_models_lists(store, catalog,
                 model = expected(events, feature, entity_id)
                 assert await stored(store, feature, entity_id) == model, f"seed {seed}"
                 survivors += len(model)
+                twins += len(model) - len({item[:2] for item in model})
                 removed += len(expected(adds, feature, entity_id) - model)
-    assert min(survivors, removed) > histories  # the histories do exercise both
+    assert min(survivors, removed, twins) > histories  # the histories do exercise each
 
 
 async def test_any_delivery_leaves_each_scalar_its_latest_uncovered_value(
