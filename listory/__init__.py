@@ -24,6 +24,7 @@ from listory.core.errors import (
     UnknownFeature,
 )
 from listory.core.model import Feature, Item, Page
+from listory.core.values import composite_id
 from listory.engine.privacy.results import ErasureReceipt, Explanation, ExportSummary, Verification
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ __all__ = [
     "Unavailable",
     "UnknownFeature",
     "Verification",
+    "composite_id",
     "connect",
     "connect_async",
 ]

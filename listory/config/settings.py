@@ -217,10 +217,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_streams(self) -> Self:
-        if self.streams[REMOVALS].model_fields_set - {"topic", *TOPIC_SETTINGS}:
+        if self.streams[REMOVALS].model_fields_set - {"topic", "description", *TOPIC_SETTINGS}:
             raise ValueError(
                 "streams.removals is built in; only its topic, managed, retention, partitions and "
-                "archived can be set"
+                "archived can be set, and a description"
             )
         reserved = {self.streams[REMOVALS].topic, *map(self.dead_letter_topic, self.streams)}
         for name, stream in self.streams.items():

@@ -3,6 +3,7 @@
 A condition is a value, a list of values to choose from, or a table of operators that must all hold.
 """
 
+import json
 import math
 import operator
 import re
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
@@ -72,6 +74,19 @@ class Condition:
         table: dict[str, Any] = {**self.bounds, "not": list(self.none_of) or None}
         return {k: v for k, v in (table | {"exists": self.exists}).items() if v is not None}
 
+    def contradiction(self) -> str | None:
+        """Return why no value can pass, if its operators alone show that."""
+        if self.exists is False and self.bounds:
+            return "an absent value compares with nothing"
+        if len({_reader_for(bound) for bound in self.bounds.values()}) > 1:
+            return "its bounds mix numbers, times and text"
+        for low, high in product(("gt", "gte"), ("lt", "lte")):
+            if low in self.bounds and high in self.bounds:
+                least, most = self.bounds[low], self.bounds[high]
+                if not (_comparison(low, least)(most) and _comparison(high, most)(least)):
+                    return f"nothing is both {low} {safe_repr(least)} and {high} {safe_repr(most)}"
+        return None
+
     def _make_tests(self) -> list[Test]:
         tests = [_comparison(name, bound) for name, bound in self.bounds.items()]
         if self.one_of:
@@ -104,11 +119,23 @@ def as_time(value: object) -> int | None:
     return None
 
 
-def _comparison(name: str, bound: Constant) -> Test:
+def as_toml(given: Any) -> str:
+    """Return a condition's JSON as a configuration would give it, for messages."""
+    if isinstance(given, dict):
+        return f"{{ {', '.join(f'{name} = {as_toml(one)}' for name, one in given.items())} }}"
+    is_single = isinstance(given, list | tuple) and len(given) == 1
+    return json.dumps(given[0] if is_single else given, ensure_ascii=False)
+
+
+def _reader_for(bound: Constant) -> Callable[[object], Any]:
     """The bound decides whether numbers, times or text are compared."""
-    convert: Callable[[object], Any] = as_number
-    if isinstance(bound, str):
-        convert = _as_text if as_time(bound) is None else as_time
+    if not isinstance(bound, str):
+        return as_number
+    return _as_text if as_time(bound) is None else as_time
+
+
+def _comparison(name: str, bound: Constant) -> Test:
+    convert = _reader_for(bound)
     compare, limit = COMPARISONS[name], convert(bound)
     return lambda value: (found := convert(value)) is not None and compare(found, limit)
 
@@ -137,21 +164,21 @@ def _as_text(value: object) -> str | None:
 
 def _constants(given: object) -> tuple[Constant, ...]:
     if not isinstance(given, list | tuple | set | frozenset):
-        return (_constant(given),)
+        return (constant(given),)
     if not given:
         raise InvalidInput("a condition's list of values is empty")
     if len(given) > limits.CONDITION_VALUES:
         raise limits.exceeded("a condition", limits.CONDITION_VALUES, "values")
-    return tuple(map(_constant, given))
+    return tuple(map(constant, given))
 
 
 def _bound(name: str, given: object) -> Constant:
     if isinstance(given, bool | list | tuple | Mapping):
         raise InvalidInput(f"{name} takes a number, a time or text, not {safe_repr(given)}")
-    return _constant(given)
+    return constant(given)
 
 
-def _constant(given: object) -> Constant:
+def constant(given: object) -> Constant:
     """A time becomes the text that a detail would hold."""
     match given:
         case bool():
@@ -163,7 +190,9 @@ def _constant(given: object) -> Constant:
         case Real() | Decimal() if math.isfinite(given):
             return float(given)
         case datetime() if given == given:  # The missing time of pandas is unequal to itself.
-            return (given.astimezone(UTC) if given.tzinfo else given).isoformat()
+            with suppress(OverflowError):  # In UTC, it may fall outside the years 1 to 9999.
+                given = given.astimezone(UTC) if given.tzinfo else given
+            return given.isoformat()
         case date() if not isinstance(given, datetime):
             return given.isoformat()
         case None:

@@ -36,6 +36,16 @@ def stored_id(entity_id: object) -> str:
     return _within(text, limits.ENTITY_ID_BYTES, "the entity id")
 
 
+def composite_id(first: object, second: object, /, *others: object) -> str:
+    """Return the id that a route with several `entity_id` paths gives these parts.
+
+    Colons join them. A backslash goes before each colon or backslash within a part, so different
+    parts never give the same id.
+    """
+    parts = map(stored_id, (first, second, *others))
+    return stored_id(":".join(part.replace("\\", "\\\\").replace(":", "\\:") for part in parts))
+
+
 def stored_value(value: object, value_type: ValueType | None = None) -> str:
     """The canonical JSON of a value, converted to its feature's type if that has one."""
     if value is None:

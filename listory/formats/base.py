@@ -35,6 +35,16 @@ class FieldType:
 
 
 @dataclass(frozen=True)
+class OutOfRangeValue:
+    """Stands in for a value that its logical type cannot hold."""
+
+    raw: object
+
+    def __repr__(self) -> str:
+        return f"{self.raw!r} (out of its type's range)"
+
+
+@dataclass(frozen=True)
 class Getter:
     """Reads one path out of the events of one schema. What is absent reads as None."""
 
@@ -101,8 +111,13 @@ class Schema(Protocol):
         declared: "Schema | None" = None,
         use: Use = "value",
         check_default: DefaultCheck | None = None,
+        *,
+        null_if_lacking: bool = False,
     ) -> Getter:
-        """Return a getter for its events. `declared` supplies later names, types and defaults."""
+        """Return a getter for its events. `declared` supplies later names, types and defaults.
+
+        With `null_if_lacking`, null is the default of a declared field that has none.
+        """
 
     def plain(self, value: Any) -> Any:
         """Return a decoded value without anything that only the format needs."""

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from listory.config import REMOVALS
+from listory.config.paths import EACH
+from listory.config.routes import paths_in
 from listory.config.settings import Settings
-from listory.config.streams import EACH
 from listory.core import limits, times
 from listory.formats.base import Reading, Schema
 from listory.formats.stream_schemas import StreamSchemas
@@ -28,8 +29,10 @@ class Encoder:
             for steps in (path.split(".") for path in time_fields if EACH not in path)
             if all(schema.takes_field(steps[0]) for schema in schemas.current)
         ]
-        id_path = "entity_id" if schemas.name == REMOVALS else stream.routes[0].entity_id
-        self._key_path = id_path.split(".")
+        # A constant id would send every event to one partition.
+        ids = (list(paths_in(route.entity_id)) for route in stream.routes)
+        id_paths = ["entity_id"] if schemas.name == REMOVALS else next(filter(None, ids), [])
+        self._key_paths = [path.split(".") for path in id_paths]
 
     @classmethod
     async def load(cls, settings: Settings, stream: str) -> Self:
@@ -45,9 +48,14 @@ class Encoder:
 
     def key(self, event: Any) -> bytes | None:
         """The entity's id, so that its events tend to share a batch. Nothing depends on it."""
-        for name in self._key_path:
-            event = event.get(name) if isinstance(event, Mapping) else None
-        return str(event)[: limits.ENTITY_ID_BYTES].encode(errors="replace") if event else None
+        key = ""
+        for path in self._key_paths:
+            part = event
+            for name in path:
+                part = part.get(name) if isinstance(part, Mapping) else None
+            if part:
+                key = f"{key}:{part!s}" if key else str(part)
+        return key[: limits.ENTITY_ID_BYTES].encode(errors="replace") or None
 
     def timed(self, event: Mapping[str, Any], now: int) -> Mapping[str, Any]:
         """Return the event, with `now` for any time that it leaves out."""

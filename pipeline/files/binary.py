@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 import fastavro
 from fastavro.read import HEADER_SCHEMA
 
-from listory.config.streams import TYPE
+from listory.config.paths import TYPE
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.text import safe_repr
 from listory.formats.avro.schema import AvroSchema

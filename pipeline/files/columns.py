@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from listory.config.streams import TYPE, Route
+from listory.config.paths import TYPE
+from listory.config.routes import Route, paths_in
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.text import safe_repr, suggest
 from listory.formats.avro.types import Type
@@ -60,12 +61,12 @@ class Columns:
         # An id that cannot be null says "anonymous" by being empty.
         self._blanks = {
             path: ""
-            for path in (route.entity_id for route in routes if not route.removes)
+            for path in paths_in(*(route.entity_id for route in routes if not route.removes))
             if [t.kind for t in self._types.get(path, ())] == ["string"]
         }
         self._ignored: dict[str, None] = {}  # A dict keeps them in the order seen.
         self._tested = {path for route in routes for path in route.when}
-        routed = {*self._tested, *(route.value for route in routes)}
+        routed = {*self._tested, *paths_in(*(route.value for route in routes))}
         fields = [(name, field) for record in records for name, field in record.fields.items()]
         self._defaulted = {name for name, field in fields if name in routed and not field.required}
         self._unused_renames = {_folded(column): column for column in renames}

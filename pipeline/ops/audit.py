@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from listory.core.changes import Add
+from listory.core.conditions import Condition, as_toml
 from listory.core.definitions import Definitions
 from listory.core.text import pluralize, safe_repr
 from listory.formats.base import Schema
@@ -65,8 +66,14 @@ class AuditingInterpreter(Interpreter):
 
     def _note_unmatched(self, payload: bytes) -> None:
         unmatched = self._every_route.unmatched(*self.decoder.decode(payload))
-        for what in dict.fromkeys(f"{path} = {safe_repr(value)}" for path, value in unmatched):
+        for what in dict.fromkeys(_worded(path, value) for path, value in unmatched):
             if what in self._unmatched or len(self._unmatched) < VALUES_NAMED:
                 self._unmatched[what] += 1
             else:
                 self._has_more_unmatched = True
+
+
+def _worded(path: str, value: object) -> str:
+    if isinstance(value, Condition):
+        return f"{path} outside {as_toml(value.as_json())}"
+    return f"{path} = {safe_repr(value)}"

@@ -46,7 +46,7 @@ def _feeders(settings: Settings, key: str) -> dict[str, str]:
     """Each stream that names it has a digest of those routes, as a replay of others won't do."""
     found = {}
     for name, stream in settings.streams.items():
-        routes = [route for route in stream.routes if route.feature == key]
+        routes = [route.undescribed() for route in stream.routes if route.feature == key]
         if meanings := [(route.model_dump_json(), stream.time_of(route)) for route in routes]:
             found[name] = hashlib.sha256(repr((stream.topic, meanings)).encode()).hexdigest()
     return found

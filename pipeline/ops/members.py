@@ -27,8 +27,8 @@ def client_id(settings: Settings, stream: str) -> str:
 def _digest(settings: Settings, stream: str, in_files: Sequence[Schema]) -> str:
     # What is unused is left out, so that release 1 has the same digest for the same meaning.
     routes = enumerate(settings.stream(stream).routes)
-    unused = {number: {"forget"} for number, route in routes if not route.forget}
-    left_out: dict[str, Any] = dict.fromkeys(("schema_files", *TOPIC_SETTINGS), True)
+    unused = {n: {"description"} if r.forget else {"description", "forget"} for n, r in routes}
+    left_out: dict[str, Any] = dict.fromkeys(("schema_files", "description", *TOPIC_SETTINGS), True)
     table = settings.stream(stream).model_dump_json(exclude=left_out | {"routes": unused})
     schemas = [schema.fingerprint for schema in in_files]
     store_name = mask_credentials(settings.store).rpartition("/")[2]

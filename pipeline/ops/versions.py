@@ -14,7 +14,7 @@ def check_spares_earlier_versions(stream: Stream, key: str, definitions: Definit
     A removal cannot be undone, and reaches every version unless one of the two is isolated.
     """
     filled = definitions.live(key)
-    routes = stream.only(key, definitions).routes
+    routes = [route.undescribed() for route in stream.only(key, definitions).routes]
     removing = [route for route in routes if route.removes and route.action != "erase"]
     for route in removing:
         live = [

@@ -4,13 +4,28 @@ To a schema, a field renamed with no alias is one field dropped and another adde
 default then would turn each unfollow into a follow.
 """
 
+from datetime import date, time
+from decimal import Decimal
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from listory.config import Route
+from listory.core.conditions import Condition
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr
-from listory.formats.base import DefaultCheck, Schema
+from listory.formats.base import DefaultCheck, FieldType, Schema
+
+_DECODED_AS: dict[str, tuple[type, ...]] = {
+    "boolean": (bool,),
+    "integer": (int, time),
+    "real": (float, int),
+    "string": (str, UUID),
+    "bytes": (bytes, UUID),
+    "array": (list,),
+    "map": (dict,),
+    "record": (dict,),
+}
 
 
 def default_check(
@@ -19,7 +34,14 @@ def default_check(
     """Refuses an event whose schema lacks the path, unless it is from before the field existed."""
     if not route.removes or writer is declared:
         return None
-    removing = route.when.get(path, ())
+    when = route.when.get(path, ())
+    types = declared.bind(path).types if declared and isinstance(when, Condition) else []
+
+    def may_be_the_field(value: object) -> bool:
+        if isinstance(when, tuple):
+            return any(type(value) is type(one) and value == one for one in when)
+        # Under an operator, a default may remove as wrongly as it may spare.
+        return any(_is_of(value, type_) for type_ in types)
 
     @cache
     def is_earlier() -> bool:
@@ -28,7 +50,7 @@ def default_check(
 
     def check(undeclared: dict[str, Any]) -> None:
         for name, value in undeclared.items():
-            if any(type(value) is type(one) and value == one for one in removing):
+            if may_be_the_field(value):
                 raise InvalidInput(
                     f"{writer.origin} has no {path}, but its {name} is {safe_repr(value)}; "
                     f"add {name} to the stream's schema, as an alias if it is the same field",
@@ -43,3 +65,11 @@ def default_check(
             )
 
     return check
+
+
+def _is_of(value: object, type_: FieldType) -> bool:
+    if type_.time_unit or type_.meaning == "date":
+        return isinstance(value, date) or (type_.time_unit == "ns" and type(value) is int)
+    if type_.meaning == "decimal":
+        return type(value) is Decimal
+    return value in type_.symbols or type(value) in _DECODED_AS.get(type_.kind, ())

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from listory.config import Route
+from listory.config.routes import IdSource, paths_in
 from listory.core.definitions import Definitions
 from listory.core.errors import InvalidInput
 from listory.core.model import Entity, split_key
@@ -25,26 +26,28 @@ def named_by_routes(
     routes: Sequence[BoundRoute], writer: Schema, event: Any, definitions: Definitions
 ) -> Names:
     """Routes whose `when` fails count too, unless one that matches says whose id a field holds."""
-    matched: set[tuple[str, str, str]] = set()  # Each has a path, an entity type and an id.
-    unmatched: set[tuple[str, str, str]] = set()
+    matched: set[tuple[IdSource, str, str]] = set()  # Each has a source, an entity type and an id.
+    unmatched: set[tuple[IdSource, str, str]] = set()
     is_complete = bool(routes)
     for bound in routes:
         try:
             matching = bound.matches(event)
         except InvalidInput:
             matching = None
-        for path, entity_type in id_paths(bound.route, definitions):
-            read = bound.getters[path]
+        for source, entity_type in id_sources(bound.route, definitions):
+            read, getters = bound.reader(source), [bound.getters[p] for p in paths_in(source)]
             try:
-                every = read.frames(event)
+                # An event holds no constant, so it names one only by matching.
+                deepest = max(getters, key=lambda getter: len(getter.arrays), default=None)
+                every = deepest.frames(event) if deepest else []
                 taken = every if matching is None else matching
                 for found, frames in ((unmatched, every), (matched, taken)):
                     values = [writer.plain(read(frame)) for frame in frames]
-                    found.update((path, entity_type, id_) for id_ in _ids_in(values))
+                    found.update((source, entity_type, id_) for id_ in _ids_in(values))
             except InvalidInput:
                 is_complete = False
-    settled = {(path, id_) for path, _, id_ in matched}
-    others = {(kind, id_) for path, kind, id_ in unmatched if (path, id_) not in settled}
+    settled = {(source, id_) for source, _, id_ in matched}
+    others = {(kind, id_) for source, kind, id_ in unmatched if (source, id_) not in settled}
     return Names({(kind, id_) for _, kind, id_ in matched} | others, is_complete)
 
 
@@ -69,8 +72,8 @@ def named_by_removal(event: Any, definitions: Definitions) -> Names:
     return Names(entities, is_complete=bool(versions) and not isinstance(value, tuple))
 
 
-def id_paths(route: Route, definitions: Definitions) -> Iterator[tuple[str, str]]:
-    """Yield each of the route's paths that is known to lead to ids, with their entity type."""
+def id_sources(route: Route, definitions: Definitions) -> Iterator[tuple[IdSource, str]]:
+    """Yield each of the route's sources that is known to give ids, with their entity type."""
     yield route.entity_id, route.entity
     if route.value is None:
         return

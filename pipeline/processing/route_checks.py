@@ -1,24 +1,31 @@
 """Checking a stream's routes against its schemas, before any event depends on them."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from listory.config import Route, Stream
-from listory.config.streams import TYPE
+from listory.config.paths import TYPE
+from listory.config.routes import Const, named_in, paths_in
+from listory.core.conditions import Condition, Constant, as_number, as_time
 from listory.core.definitions import Definitions
-from listory.core.errors import ConfigError
+from listory.core.errors import ConfigError, InvalidInput
+from listory.core.model import split_key
 from listory.core.text import safe_repr, suggest
 from listory.core.times import TimeUnit
+from listory.core.uuids import as_uuid
+from listory.core.values import stored_details, stored_value
 from listory.formats.base import FieldType, Schema, describe_types
 from pipeline.processing.routes import BoundRoute
+from pipeline.processing.when import may_be
 
-_TESTED_AS: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
+_TIME_OF_DAY = re.compile(r"[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{6})?")
 
 
 def check_routes(name: str, stream: Stream, schemas: Sequence[Schema], known: Definitions) -> None:
     """Each route must fit one of the schemas: a topic may carry several record types."""
     for number, route in enumerate(stream.routes, 1):
         problems = [
-            next(_problems(BoundRoute(route, stream, schema, None), stream, known), None)
+            next(_problems(BoundRoute(route, stream, schema, None), stream, known, schemas), None)
             for schema in _of_wanted_type(route, schemas)
         ]
         if problems and all(problems):
@@ -28,13 +35,18 @@ def check_routes(name: str, stream: Stream, schemas: Sequence[Schema], known: De
 
 
 def _of_wanted_type(route: Route, schemas: Sequence[Schema]) -> Sequence[Schema]:
-    wanted = set(route.when.get(TYPE, ()))
+    when = route.when.get(TYPE, ())
+    named, is_wanted = set(named_in(when)), isinstance(when, tuple)
     of_that_type = [
         schema
         for schema in schemas
-        if any(t.name in wanted or t.full_name in wanted for t in schema.bind(TYPE).types)
+        if any((t.name in named or t.full_name in named) == is_wanted for t in _types_of(schema))
     ]
     return of_that_type or schemas
+
+
+def _types_of(schema: Schema) -> list[FieldType]:
+    return schema.bind(TYPE).types
 
 
 def _nearest(problems: list[str | None]) -> str | None:
@@ -42,27 +54,54 @@ def _nearest(problems: list[str | None]) -> str | None:
     return min(problems, key=lambda problem: " is not in " in str(problem))
 
 
-def _problems(bound: BoundRoute, stream: Stream, known: Definitions) -> Iterator[str]:
+def _problems(
+    bound: BoundRoute, stream: Stream, known: Definitions, schemas: Sequence[Schema]
+) -> Iterator[str]:
     route = bound.route
     yield from filter(None, (getter.problem for getter in bound.getters.values()))
     types = {
         path: [t for t in getter.types if t.kind != "null"]
         for path, getter in bound.getters.items()
     }
-    if not any(map(_is_text_or_integer, types[route.entity_id])):
-        yield f"entity_id: {route.entity_id} is {describe_types(types[route.entity_id])}, not an id"
-    if route.value and not route.value.endswith(TYPE):
-        entity, _, name = route.feature.partition("@")[0].partition(".")
-        value_type = known.covered(entity, name)[0].value_type
-        if value_type and not any(map(_is_text_or_integer, types[route.value])):
-            is_array = any(t.kind == "array" for t in types[route.value])
-            hint = f"; for an item from each element, write {route.value}[]" if is_array else ""
-            found = describe_types(types[route.value])
-            yield f"value: {route.value} is {found}, not {value_type}{hint}"
+    for path in paths_in(route.entity_id):
+        if not any(map(_is_text_or_integer, types[path])):
+            yield f"entity_id: {path} is {describe_types(types[path])}, not an id"
+    yield from _value_problems(route, types, known)
     yield from _time_problems(bound.time_path, types[bound.time_path], stream.time_of(route)[1])
-    for path, wanted in route.when.items():
-        for value in wanted:
-            yield from _test_problems(path, value, bound.getters[path].types)
+    for path, when in route.when.items():
+        tested = bound.getters[path].types
+        if path == TYPE and isinstance(when, Condition):  # It rules out other schemas' types.
+            tested = [one for schema in schemas for one in _types_of(schema)]
+        unit = stream.unit_of(route, path)
+        for value in named_in(when):
+            yield from _equality_problems(path, value, tested, unit)
+        for bound_value in when.bounds.values() if isinstance(when, Condition) else ():
+            yield from _comparison_problems(path, bound_value, types[path], unit)
+
+
+def _value_problems(
+    route: Route, types: dict[str, list[FieldType]], known: Definitions
+) -> Iterator[str]:
+    if route.value is None:
+        return
+    entity, name, _ = split_key(route.feature)
+    value_type = known.covered(entity, name)[0].value_type
+    constants = {name: one.const for name, one in route.details.items() if isinstance(one, Const)}
+    try:
+        stored_details(constants)
+    except InvalidInput as error:
+        yield f"details: {error}"
+    if isinstance(route.value, Const):
+        try:
+            stored_value(route.value.const, value_type)
+        except InvalidInput as error:
+            yield f"value: {error}"
+        return
+    found = types[route.value]
+    if value_type and not route.value.endswith(TYPE) and not any(map(_is_text_or_integer, found)):
+        is_array = any(t.kind == "array" for t in found)
+        hint = f"; for an item from each element, write {route.value}[]" if is_array else ""
+        yield f"value: {route.value} is {describe_types(found)}, not {value_type}{hint}"
 
 
 def _is_text_or_integer(type_: FieldType) -> bool:
@@ -77,13 +116,68 @@ def _time_problems(path: str, types: list[FieldType], unit: TimeUnit | None) -> 
         yield f"timestamp: {path} is {describe_types(types)}, not a time"
 
 
-def _test_problems(path: str, value: object, types: list[FieldType]) -> Iterator[str]:
+def _equality_problems(
+    path: str, value: Constant, types: list[FieldType], unit: TimeUnit | None
+) -> Iterator[str]:
     if path.endswith(TYPE):
         names = [name for t in types for name in (t.full_name, t.name)]
-    elif any(_TESTED_AS.get(t.kind) is type(value) and not t.meaning for t in types):
+    elif may_be(value, types) or any(_may_equal(value, t, unit) for t in types):
         return
     else:
         names = [symbol for t in types for symbol in t.symbols]
     if value not in names:
         hint = suggest(str(value), set(names)) if names else f"it is {describe_types(types)}"
+        if any(t.meaning == "uuid" for t in types):
+            hint += ", in lower case with its dashes"
         yield f"when: {path} is never {safe_repr(value)} ({hint})"
+
+
+def _may_equal(value: Constant, type_: FieldType, unit: TimeUnit | None) -> bool:
+    """Whether a value of this type may equal the constant, once it has been converted."""
+    if not isinstance(value, str):
+        is_whole = type_.kind == "integer"
+        return type(value) is not bool and _is_number(type_) and not (is_whole and value % 1)
+    if type_.meaning == "uuid":
+        return value == str(as_uuid(value))
+    if type_.meaning.startswith("time-"):
+        return bool(_TIME_OF_DAY.fullmatch(value))
+    return as_time(value) is not None and _is_time(type_, unit)
+
+
+def _comparison_problems(
+    path: str, bound: Constant, types: list[FieldType], unit: TimeUnit | None
+) -> Iterator[str]:
+    if any(_compares(bound, type_, unit) for type_ in types):
+        return
+    kinds, hint = {t.kind for t in types}, ""
+    if "enum" in kinds:
+        hint = "; list the symbols instead"
+    elif "array" in kinds:
+        hint = f"; to test each element, write {path}[]"
+    elif any(_is_time(t, None) for t in types):
+        hint = "; give a time such as 2026-01-02T03:04:05Z"
+    elif any(t.meaning.startswith("time-") for t in types):
+        hint = '; give a time of day such as "09:30:00"'
+    elif any(map(_is_number, types)) and as_time(bound) is not None:
+        hint = "; a plain number is a time only as the timestamp, with a timestamp_unit"
+    elif any(map(_is_number, types)) and as_number(bound) is not None:
+        hint = "; leave out the quotes"
+    yield (
+        f"when: {path} is {describe_types(types)}, which cannot be compared with "
+        f"{safe_repr(bound)}{hint}"
+    )
+
+
+def _compares(bound: Constant, type_: FieldType, unit: TimeUnit | None) -> bool:
+    if type_.kind == "string" and not type_.meaning:  # Text may hold a number or a time, too.
+        return True
+    return _may_equal(bound, type_, unit) if isinstance(bound, str) else _is_number(type_)
+
+
+def _is_number(type_: FieldType) -> bool:
+    return type_.meaning == "decimal" or (type_.kind in ("integer", "real") and not type_.meaning)
+
+
+def _is_time(type_: FieldType, unit: TimeUnit | None) -> bool:
+    is_count = bool(unit) and type_.kind in ("integer", "real") and not type_.meaning
+    return is_count or bool(type_.time_unit) or type_.meaning == "date"

@@ -5,8 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from listory.config.streams import TYPE, Stream
+from listory.config.paths import TYPE
+from listory.config.routes import When, named_in
+from listory.config.streams import Stream
 from listory.core.changes import Add, Removal, check_add
+from listory.core.conditions import Condition
 from listory.core.definitions import Definitions
 from listory.core.errors import InvalidInput
 from listory.formats.base import Schema
@@ -34,7 +37,7 @@ class Router:
         """Return all of an event's changes, with one add for each list, or raise."""
         adds: dict[tuple[str, str], Add] = {}
         removals: list[Removal] = []
-        for bound in self._routes(writer):
+        for bound in self.routes(writer):
             if not (frames := bound.matches(event)):
                 continue
             if bound.removes:
@@ -48,27 +51,34 @@ class Router:
     def removes(self, writer: Schema, event: Any) -> bool:
         """Whether a refused event may have been a removal."""
         try:
-            return any(b.matches(event) for b in self._routes(writer) if b.route.removes)
+            return any(b.matches(event) for b in self.routes(writer) if b.route.removes)
         except InvalidInput:
             return True
 
     def names(self, writer: Schema, event: Any, definitions: Definitions) -> Names:
-        return named_by_routes(self._routes(writer), writer, event, definitions)
+        return named_by_routes(self.routes(writer), writer, event, definitions)
 
     def unmatched(self, writer: Schema, event: Any) -> list[tuple[str, object]]:
-        """The paths and values that kept an event from every route; none if a route took it."""
-        routes = self._routes(writer)
+        """The paths and values that kept an event from every route; none if a route took it.
+
+        A value that is out of a range is given as that condition, since there is no end of them.
+        """
+        routes = self.routes(writer)
         if not routes:
             return [(TYPE, writer.bind(TYPE)((event,)))]
         if any(bound.matches(event) for bound in routes):
             return []
-        failed = [mismatch for bound in routes for mismatch in bound.mismatches(event)]
-        tested = [
-            (path, value) for b in routes for path, one in b.route.when.items() for value in one
+        failed = [
+            (test.path, test.when if found is not None and _is_range(test.when) else found)
+            for bound in routes
+            for test, found in bound.mismatches(event)
         ]
+        whens = [entry for bound in routes for entry in bound.route.when.items()]
+        tested = [(path, value) for path, when in whens for value in named_in(when)]
         return [mismatch for mismatch in failed if mismatch not in tested] or failed
 
-    def _routes(self, writer: Schema) -> list[BoundRoute]:
+    def routes(self, writer: Schema) -> list[BoundRoute]:
+        """Return the routes that events of this schema may match."""
         if writer not in self._bound:
             self._bound[writer] = list(self._bind(writer))
         return self._bound[writer]
@@ -92,3 +102,7 @@ class Router:
                     yield bound
             elif bound.can_tell_a_removal:
                 yield bound
+
+
+def _is_range(when: When) -> bool:
+    return isinstance(when, Condition) and bool(when.bounds) and not when.none_of

@@ -1,23 +1,24 @@
 """One route, turning decoded events into changes. It is pure: definitions and the time come in."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any
 
 from listory.config import Route, Stream
-from listory.config.streams import TYPE, array_of
+from listory.config.paths import TYPE, array_of
+from listory.config.routes import Const, IdSource, paths_in
 from listory.core import limits, times
 from listory.core.changes import Add, Removal, Row, check_add, make_row
+from listory.core.conditions import Condition
 from listory.core.definitions import Definitions
 from listory.core.errors import InvalidInput
 from listory.core.model import split_key
 from listory.core.text import safe_repr
-from listory.core.values import stored_id
+from listory.core.values import composite_id, stored_id
 from listory.formats.base import Frame, Getter, Schema, Use
 from pipeline.processing.defaults import default_check
-
-log = logging.getLogger(__name__)
+from pipeline.processing.when import BoundWhen
 
 
 class BoundRoute:
@@ -28,44 +29,65 @@ class BoundRoute:
     ) -> None:
         self.route = route
         self.removes = route.removes
-        self._declared = declared
         self._plain = writer.plain
-        self._unreported = set(route.when) if route.removes else set()
-        self._routed = [value for r in stream.routes for one in r.when.values() for value in one]
 
         def bind(path: str, use: Use = "value") -> Getter:
             return writer.bind(path, declared, use, default_check(path, route, writer, declared))
 
         self.getters = {path: bind(path) for path in stream.paths_of(route)}
         self.time_path, unit = stream.time_of(route)
-        self._entity_id = self.getters[route.entity_id]
-        self._value = self.getters[route.value] if route.value else None
+        self._entity_id = self.reader(route.entity_id)
+        self._id_varies = any(self.getters[path].arrays for path in paths_in(route.entity_id))
+        self._value = self.reader(route.value) if route.value else None
         self._time = bind(self.time_path, "time")
         self._unit = next((t.time_unit for t in self._time.types if t.time_unit), unit)
         self._details = {
-            name: bind(path, "detail")
-            for name, path in route.details.items()
+            name: bind(source, "detail") if isinstance(source, str) else self.reader(source)
+            for name, source in route.details.items()
             # Details are optional, so an older schema may lack one.
-            if not self.getters[path].problem
+            if isinstance(source, Const) or not self.getters[source].problem
         }
-        self._innermost = max(self.getters.values(), key=lambda getter: len(getter.arrays))
         # Types are tested first, so that fields of other record types are never asked for.
-        tests = sorted(route.when, key=lambda path: not path.endswith(TYPE))
-        self._tests = {path: self._test(path) for path in tests}
-        self._event_tests = [self._tests[path] for path in tests if not array_of(path)]
-        self._element_tests = [self._tests[path] for path in tests if array_of(path)]
+        tested = sorted(route.when, key=lambda path: not path.endswith(TYPE))
+        self._tests = [BoundWhen(path, route, stream, writer, declared) for path in tested]
+        self._event_tests = [test.holds for test in self._tests if not array_of(test.path)]
+        self._element_tests = [test.holds for test in self._tests if array_of(test.path)]
+        every = *self.getters.values(), *(test.getter for test in self._tests)
+        self._innermost = max(every, key=lambda getter: len(getter.arrays))
+        taken = paths_in(route.entity_id, route.value, self.time_path, *route.details.values())
+        self._depth = max(len(self.getters[path].arrays) for path in taken)
+        # Elements that are only tested all give one change, and many may pass such a test.
+        self._merges_frames = any(
+            isinstance(test.when, Condition) and len(test.getter.arrays) > self._depth
+            for test in self._tests
+        )
 
     @property
     def problems(self) -> list[str]:
         """The paths that it cannot do without, and that the schema lacks."""
-        needed = self.route.entity_id, self.route.value, self.time_path, *self.route.when
-        return [problem for path in needed if path and (problem := self.getters[path].problem)]
+        needed = paths_in(self.route.entity_id, self.route.value, self.time_path)
+        getters = *(self.getters[path] for path in needed), *(t.getter for t in self._tests)
+        return [getter.problem for getter in getters if getter.problem]
 
     @property
     def can_tell_a_removal(self) -> bool:
         """Whether an event may ask for one: its `when`, if any, can still be tested."""
-        tests = [self.getters[path] for path in self.route.when]
-        return self.route.removes and not any(test.problem for test in tests)
+        return self.route.removes and not any(test.getter.problem for test in self._tests)
+
+    def reader(self, source: IdSource) -> Callable[[Frame], Any]:
+        """Return what reads an id or a value. A composite id with a part missing is None."""
+        if isinstance(source, str):
+            return self.getters[source]
+        if isinstance(source, Const):
+            fixed = source.const
+            return lambda _: fixed
+        readers = [self.reader(part) for part in source]
+
+        def composite(frame: Frame) -> str | None:
+            parts = [read(frame) for read in readers]
+            return None if None in parts or "" in parts else composite_id(*parts)
+
+        return composite
 
     def matches(self, event: object) -> list[Frame]:
         whole = (event,)
@@ -77,14 +99,18 @@ class BoundRoute:
         frames = self._innermost.frames(event)
         if not self._element_tests:
             return frames
-        return [frame for frame in frames if all(test(frame) for test in self._element_tests)]
+        frames = [frame for frame in frames if all(test(frame) for test in self._element_tests)]
+        if self._merges_frames:
+            return list({tuple(map(id, one[: self._depth + 1])): one for one in frames}.values())
+        return frames
 
-    def mismatches(self, event: object) -> Iterator[tuple[str, object]]:
+    def mismatches(self, event: object) -> Iterator[tuple[BoundWhen, object]]:
         """Yield the first failed test, and its value, for each element that is passed over."""
-        for frame in self._innermost.frames(event):
-            failed = (path for path, test in self._tests.items() if not test(frame))
-            if path := next(failed, None):
-                yield path, self._plain(self.getters[path](frame))
+        frames = self._innermost.frames(event)
+        tests = self._tests if frames else [t for t in self._tests if not array_of(t.path)]
+        for frame in frames or [(event,)]:
+            if failed := next((test for test in tests if not test.holds(frame)), None):
+                yield failed, self._plain(failed.found(frame))
 
     def add(
         self,
@@ -98,7 +124,7 @@ class BoundRoute:
         rows: list[Row] | None = None
         timestamp = None
         for frame in frames:
-            if rows is None or self._entity_id.arrays:
+            if rows is None or self._id_varies:
                 entity_id, rows = self._entity_id(frame), None
             value = self._value(frame) if self._value else None
             if entity_id is None or entity_id == "" or value is None or feature.retired:
@@ -118,6 +144,8 @@ class BoundRoute:
 
     def removal(self, frame: Frame, definitions: Definitions, latest: int) -> Removal:
         entity_id, at = self._entity_id(frame), self._timestamp(frame, latest)
+        if entity_id is None and len(self.route.id_parts) > 1:
+            raise InvalidInput(f"a part of the entity id is missing: {self.blank_id_path(frame)}")
         if self.route.action == "erase":
             return definitions.erasure(self.route.entity, entity_id, at)
         entity, name, _ = split_key(self.route.feature)
@@ -127,6 +155,11 @@ class BoundRoute:
             value = self._plain(self._value(frame))
             removal = definitions.value_removal(entity, name, entity_id, value, at)
         return removal if self.route.forget else definitions.as_change(removal, self.route.feature)
+
+    def blank_id_path(self, frame: Frame) -> str | None:
+        """Return a path of the entity id that is null or empty, if there is one."""
+        paths = paths_in(self.route.entity_id)
+        return next((path for path in paths if self.getters[path](frame) in (None, "")), None)
 
     def _details_in(self, frame: Frame) -> dict[str, object] | None:
         details = {}
@@ -148,33 +181,3 @@ class BoundRoute:
             return times.checked(times.count_to_micros(moment, self._unit), latest)
         cause = "has no timestamp_unit" if type(moment) in (int, float) else "is not a time"
         raise InvalidInput(f"{self.time_path}: {safe_repr(moment)} {cause}", "bad_timestamp")
-
-    def _test(self, path: str) -> Callable[[Frame], bool]:
-        read, wanted = self.getters[path], self.route.when[path]
-        if path.endswith(TYPE):
-            wanted += tuple(self._declared.former_names(wanted) if self._declared else ())
-            wanted += tuple(t.full_name for t in read.types if t.name in wanted)
-        is_text = any(t.kind == "string" for t in read.types) and not path.endswith(TYPE)
-        if not (self.route.removes and is_text):
-            return lambda frame: read(frame) in wanted
-        spellings = {one.casefold() for one in wanted if isinstance(one, str)}
-
-        def test(frame: Frame) -> bool:
-            value = read(frame)
-            if value in wanted:
-                return True
-            if isinstance(value, str) and value.strip().casefold() in spellings:
-                self._report_misspelling(path, value)
-            return False
-
-        return test
-
-    def _report_misspelling(self, path: str, value: str) -> None:
-        if path in self._unreported and value not in self._routed:
-            self._unreported.remove(path)
-            log.warning(
-                "events whose %s is %s remove nothing from %s; add that spelling to its route",
-                path,
-                safe_repr(value),
-                self.route.feature,
-            )

@@ -11,19 +11,18 @@ from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
-from listory.config.streams import EACH, TYPE
+from listory.config.paths import EACH, TYPE
 from listory.core import times
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr, suggest
 from listory.core.times import TimeUnit
 from listory.formats.avro import scalars
-from listory.formats.avro.logical import OutOfRangeValue
 from listory.formats.avro.resolution import resolved, underlying_default
 from listory.formats.avro.scalars import Convert
 from listory.formats.avro.schema import AvroSchema
 from listory.formats.avro.types import NUMBER_KINDS, Field, Type, describe
 from listory.formats.avro.unions import Union
-from listory.formats.base import Reading
+from listory.formats.base import OutOfRangeValue, Reading
 
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?")
 

@@ -6,12 +6,13 @@ route that reads the field.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from fastavro.read import LOGICAL_READERS
+
+from listory.formats.base import OutOfRangeValue
 
 DECIMAL_BYTES = 1024  # Converting a decimal takes time by the square of its length.
 _FIXED_SIZES = {"uuid": 16, "duration": 12}
@@ -23,16 +24,6 @@ _READERS: dict[str, Callable[..., object]] = {
     "fixed-uuid": lambda raw, *_: UUID(bytes=raw),
 }
 _KNOWN = {*_READERS, "long-timestamp-nanos", "long-local-timestamp-nanos"}
-
-
-@dataclass(frozen=True)
-class OutOfRangeValue:
-    """Stands in for a value that its logical type cannot hold."""
-
-    raw: object
-
-    def __repr__(self) -> str:
-        return f"{self.raw!r} (out of its type's range)"
 
 
 def without_invalid(spec: dict[str, Any]) -> dict[str, Any]:

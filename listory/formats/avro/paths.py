@@ -5,7 +5,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from listory.config.streams import EACH, TYPE
+from listory.config.paths import EACH, TYPE
 from listory.core.text import suggest
 from listory.formats.avro.resolution import changes_values, default_of, resolved
 from listory.formats.avro.types import NAMED_KINDS, NUMBER_KINDS, Field, Type, describe
@@ -36,12 +36,22 @@ class BoundPath(NamedTuple):
     leaf: Get
 
 
+class Defaults(NamedTuple):
+    """What to do about a declared field that the writer lacks."""
+
+    check: DefaultCheck | None = None
+    null_if_none: bool = False
+
+
+_AS_DECLARED = Defaults()
+
+
 def bind(
     path: str,
     written: list[Type],
     declared: list[Type],
     resolve: Resolve | None = resolved,
-    check_default: DefaultCheck | None = None,
+    defaults: Defaults = _AS_DECLARED,
 ) -> BoundPath:
     """Find a field that the writer lacks by an alias, or else by its declared default.
 
@@ -59,9 +69,7 @@ def bind(
             if name == TYPE:
                 return BoundPath(types, getters, _type_name(_walker(steps), types))
             is_leaf = is_last_segment and position == len(names) - 1
-            step, types, hints = _field(
-                name, types, hints, resolve if is_leaf else None, check_default
-            )
+            step, types, hints = _field(name, types, hints, resolve if is_leaf else None, defaults)
             steps.append(step)
         walk = _walker(steps)
         if is_last_segment and not steps:  # The path ends at an array's element.
@@ -85,7 +93,7 @@ def _field(
     types: list[Type],
     hints: list[Type],
     resolve: Resolve | None,
-    check_default: DefaultCheck | None,
+    defaults: Defaults,
 ) -> tuple[_Step, list[Type], list[Type]]:
     places: dict[str, Get] = {}
     found: list[Type] = []
@@ -97,9 +105,11 @@ def _field(
             get = methodcaller("get", spelling)
             places[type_.name] = _resolving(get, inner, _held_as(name, declared), resolve)
             found += inner
-        elif field := next((field for field in fields if "default" in field.spec), None):
+        elif field := next(
+            (f for f in fields if defaults.null_if_none or "default" in f.spec), None
+        ):
             undeclared = _undeclared(type_, declared)
-            places[type_.name] = partial(_default, default_of(field), undeclared, check_default)
+            places[type_.name] = partial(_default, default_of(field), undeclared, defaults.check)
             found += field.types
     if not places:
         known = {field for t in types for field in t.fields}

@@ -76,10 +76,13 @@ class AvroSchema:
         declared: Schema | None = None,
         use: Use = "value",
         check_default: DefaultCheck | None = None,
+        *,
+        null_if_lacking: bool = False,
     ) -> Getter:
         hints = declared.types if isinstance(declared, AvroSchema) else []
         try:
-            bound = paths.bind(path, self.types, hints, _RESOLVERS[use], check_default)
+            defaults = paths.Defaults(check_default, null_if_lacking)
+            bound = paths.bind(path, self.types, hints, _RESOLVERS[use], defaults)
         except LookupError as error:
             problem = f"{path} is not in {self.origin}: {error.args[0]}"
             return Getter([], [], partial(_refuse, problem), problem)

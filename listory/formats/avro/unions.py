@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
-from listory.config.streams import TYPE
+from listory.config.paths import TYPE
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr, suggest
 from listory.formats.avro.types import Type, describe

@@ -5,7 +5,8 @@ from functools import partial
 from itertools import product
 
 from listory.config import Stream
-from listory.config.streams import TYPE
+from listory.config.paths import TYPE
+from listory.config.routes import paths_in
 from listory.core.errors import ConfigError
 from listory.formats.avro import compatibility
 from listory.formats.base import Schema, describe_types
@@ -46,7 +47,7 @@ def _changed_forms(stream: Stream, schema: Schema, applied: list[Schema]) -> Ite
     """Old events are resolved to a new type, but what they have already stored is not."""
     earlier = [other for other in applied if other.type_names & schema.type_names]
     for route, other in product(stream.routes, earlier):
-        for path in () if route.removes else filter(None, (route.entity_id, route.value)):
+        for path in () if route.removes else paths_in(route.entity_id, route.value):
             if compatibility.changes_form(path, other, schema):
                 yield (
                     f"the type of {path} changes, and what {route.feature} already holds keeps "

@@ -44,11 +44,11 @@ def _by_paths(settings: Settings) -> Iterator[tuple[Place, str, str]]:
             continue
         declared = _declared(settings.declared.by_key[route.feature])
         for detail, path in [(None, route.value), *route.details.items()]:
-            if detail in declared or path == route.entity_id:
+            if detail in declared or path == route.entity_id or not isinstance(path, str):
                 continue
             for other_topic, other in routes:
                 # Another topic's field is taken for the same only if it is named after the type.
-                is_alike = other_topic == topic or other.entity.lower() in other.entity_id.lower()
+                is_alike = other_topic == topic or other.entity.lower() in path.lower()
                 if other.entity_id == path and is_alike:
                     why = f"{path} is the entity id of a route to {other.feature}"
                     yield (route.feature, detail), other.entity, why

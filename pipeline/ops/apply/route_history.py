@@ -36,7 +36,8 @@ async def steps(settings: Settings, store: MetadataStore) -> list[Step]:
 
 def _described(route: Route, stream: Stream) -> Described:
     timestamp, unit = stream.time_of(route)
-    settings = route.model_dump(mode="json") | {"timestamp": timestamp, "timestamp_unit": unit}
+    settings = route.undescribed().model_dump(mode="json")
+    settings |= {"timestamp": timestamp, "timestamp_unit": unit}
     return {name: value for name, value in settings.items() if value}
 
 

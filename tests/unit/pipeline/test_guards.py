@@ -15,8 +15,8 @@ from listory.runtime.clock import SYSTEM_CLOCK
 from pipeline.cli import output
 from pipeline.ops.audit import AuditingInterpreter
 from pipeline.ops.versions import check_spares_earlier_versions
+from tests.support.routes import AT, Rig, record
 from tests.unit.pipeline.test_resolution import FOLLOW, UNFOLLOW
-from tests.unit.pipeline.test_routes import AT, Rig, record
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from listory.formats import removals
 from listory.runtime.retry import BRIEFLY
 from pipeline.processing.interpreter import Interpreter
 from pipeline.processing.processor import Processor
+from tests.support.routes import record
 from tests.support.streams import encoder_of, interpreter_of
-from tests.unit.pipeline.test_routes import record
 
 SERVED, TRIAL = "user.a", "user.a@2"
 LISTS = """

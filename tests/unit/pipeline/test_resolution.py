@@ -10,7 +10,7 @@ from listory.formats.avro.schema import AvroSchema
 from listory.runtime.clock import SYSTEM_CLOCK
 from pipeline.ops.apply import evolution
 from pipeline.processing.router import Router
-from tests.unit.pipeline.test_routes import ADD, AT, MICROS, MILLIS, Rig, record
+from tests.support.routes import ADD, AT, MICROS, MILLIS, Rig, record
 
 ID = UUID("0f8fad5b-d9cb-469f-a165-70867728950e")
 DATE = {"type": "int", "logicalType": "date"}

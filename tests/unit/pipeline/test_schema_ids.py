@@ -16,8 +16,8 @@ from listory.formats.avro.schema import AvroSchema
 from listory.formats.decoder import REFUSAL_SECONDS, Decoder
 from listory.stores import configured_store
 from tests.support.histories import SetClock
+from tests.support.routes import AT, Rig, record
 from tests.unit.pipeline.test_resolution import FOLLOW, KIND, UNFOLLOW, item, with_last
-from tests.unit.pipeline.test_routes import AT, Rig, record
 
 CURRENT = with_last(record(value="string", kind=KIND), default="FOLLOW")
 
