@@ -21,6 +21,7 @@ from pipeline.cli import (
     output,
     processes,
     recovery,
+    route,
     setup,
     sweep,
     verify,
@@ -37,7 +38,7 @@ app = typer.Typer(
 )
 for command in (
     *(processes.demo, setup.init, setup.apply, processes.dev, processes.worker, processes.serve),
-    *(events.send, events.backfill, events.replay, recovery.recover),
+    *(route.route, events.send, events.backfill, events.replay, recovery.recover),
     *(lists.get, lists.remove, erase.erase, inquiries.export, inquiries.explain),
     *(operating.status, operating.check, setup.config),
     sweep.sweep,

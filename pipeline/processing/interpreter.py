@@ -16,6 +16,7 @@ from listory.formats.stream_schemas import StreamSchemas
 from pipeline.processing.naming import Names, named_by_removal
 from pipeline.processing.route_checks import check_routes
 from pipeline.processing.router import Changes, Router
+from pipeline.processing.routes import BoundRoute
 
 
 class Interpreter:
@@ -76,6 +77,10 @@ class Interpreter:
                 message = "its time is in 1970; pass the right --time-unit"
                 raise InvalidInput(message, "bad_timestamp")
         return changes
+
+    def routes(self, writer: Schema) -> list[BoundRoute]:
+        """Return the routes that events of this schema may match."""
+        return self._router.routes(writer)
 
     def names(self, payload: bytes | None, definitions: Definitions) -> Names:
         """Return the entities that a record names, even one that would be refused."""

@@ -64,13 +64,14 @@ def setting_pattern(name):
 
 
 def test_every_page_setting_and_command_is_listed():
-    readme, settings, commands = (
+    readme, settings, routes, commands = (
         (ROOT / name).read_text()
-        for name in ("README.md", "docs/configuration.md", "docs/commands.md")
+        for name in ("README.md", "docs/configuration.md", "docs/routes.md", "docs/commands.md")
     )
     assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
-    names = [name for section in (Settings, Stream, Route) for name in setting_names(section)]
+    names = [name for section in (Settings, Stream) for name in setting_names(section)]
     assert [name for name in names if not re.search(setting_pattern(name), settings)] == []
+    assert [name for name in setting_names(Route) if f"`{name}`" not in routes] == []
     names = [command.callback.__name__ for command in app.registered_commands]
     names += [group.name for group in app.registered_groups]
     assert [name for name in names if f"| `{name}" not in commands] == []
