@@ -257,8 +257,7 @@ class AsyncClient:
         self, feature: str, entity_id: EntityId, value: object, *, at: Moment | None = None
     ) -> None:
         """Set the value as of `at` (default: now). The latest time wins, not the last call."""
-        # The time may also be text.
-        item = Item(value) if at is None else Item(value, cast(datetime, at))
+        item = Item(value, cast(datetime, at))  # The engine also takes text, or None for its now.
         await self._backend.add(feature, entity_id, [item], "scalar")
 
     async def add_list_items(

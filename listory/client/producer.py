@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import aclosing
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from listory.config import REMOVALS, load_settings
+from listory.config import REMOVALS, Settings, load_settings
 from listory.core import times
 from listory.core.changes import Removal
 from listory.core.definitions import Definitions
@@ -25,6 +25,18 @@ T = TypeVar("T")
 _loop_locks: dict[int, threading.Lock] = {}  # A forked child must not inherit a held lock.
 
 
+class Destination(Protocol):
+    """Where a producer's records go: Kafka's `Publisher`, or a sandbox."""
+
+    settings: Settings
+
+    def publish(self, stream: str, key: bytes | None, payload: bytes) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def flush_when_abandoned(self) -> None: ...
+
+
 class Producer:
     """Sends events in the background. Get one from `from_config`, and share it between threads.
 
@@ -33,7 +45,7 @@ class Producer:
     at the latest from `flush` or `close`.
     """
 
-    def __init__(self, publisher: Publisher, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(self, publisher: Destination, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self._publisher = publisher
         self._settings = publisher.settings

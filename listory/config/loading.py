@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,7 @@ def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
     if dev_address:
         tables = _overridden(tables, {"kafka": {"bootstrap_servers": dev_address}})
     tables = _overridden(tables, _from_variables())
-    try:
-        settings = Settings.model_validate(tables, context=file.parent)
-    except ValidationError as error:
-        raise ConfigError(_first_problem(error, file.name)) from None
+    settings = _checked(tables, file, os.environ)
     if isinstance(place := parse_store_url(settings.store), Path):
         store = f"{SQLITE}{file.parent / place.expanduser()}"
         settings = settings.model_copy(update={"store": store})
@@ -49,6 +47,20 @@ def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
         settings = settings.on_dev_broker()
     settings._file = file if has_file else None
     return settings
+
+
+def load_file_alone(file: Path, adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> Settings:
+    """Check the file's tables as `adjust` changes them. No variable is read."""
+    settings = _checked(adjust(_from_file(file)), file, {})
+    settings._file = file
+    return settings
+
+
+def _checked(tables: dict[str, Any], file: Path, variables: Mapping[str, str]) -> Settings:
+    try:
+        return Settings.model_validate(tables, context=file.parent)
+    except ValidationError as error:
+        raise ConfigError(_first_problem(error, file.name, variables)) from None
 
 
 class _Fields(BaseSettings, Settings):
@@ -109,7 +121,7 @@ def _overridden(tables: dict[str, Any], overrides: dict[str, Any]) -> dict[str, 
     return merged
 
 
-def _first_problem(error: ValidationError, file_name: str) -> str:
+def _first_problem(error: ValidationError, file_name: str, variables: Mapping[str, str]) -> str:
     problem = error.errors()[0]
     steps = problem["loc"]
     place = "".join(f" #{step + 1} " if isinstance(step, int) else f".{step}" for step in steps)
@@ -117,15 +129,15 @@ def _first_problem(error: ValidationError, file_name: str) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     message = "this setting is required" if problem["type"] == "missing" else message
     variable = PREFIX + "__".join(map(str, steps)).upper()
-    if os.environ.get(variable):
+    if variables.get(variable):
         return f"{variable}: {message}"
     if "unknown setting" in message:
-        for name in os.environ:
+        for name in variables:
             if (
                 name.startswith(f"{variable}__")
                 and repr(name.rpartition("__")[2].lower()) in message
             ):
                 return f"{name}: {message}"
-    if any(name.startswith(f"{variable}__") for name in os.environ):
+    if any(name.startswith(f"{variable}__") for name in variables):
         file_name = f"{file_name} with {variable}__*"
     return ": ".join(filter(None, (file_name, place, message)))

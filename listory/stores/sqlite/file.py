@@ -24,6 +24,8 @@ _files_lock = threading.Lock()
 class SqliteFile:
     """Runs each piece of work as one transaction on a thread, and raises Listory's errors."""
 
+    _pragmas = "PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
+
     def __init__(self, path: Path, timeout: float) -> None:
         self.path = path.expanduser().absolute()
         self._timeout = timeout
@@ -33,7 +35,7 @@ class SqliteFile:
             _files.add(self)
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.to_thread(self._transact, "BEGIN", work)
+        return await self._run("BEGIN", work)
 
     async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
         """Run the work as one transaction, holding the file's write lock from the start."""
@@ -42,17 +44,20 @@ class SqliteFile:
         def without_result(connection: sqlite3.Connection) -> None:
             work(connection)
 
-        await asyncio.to_thread(self._transact, "BEGIN IMMEDIATE", without_result)
+        await self._run("BEGIN IMMEDIATE", without_result)
 
     async def use_write_ahead_log(self) -> None:
         """Let readers go on beside a writer. The file remembers the setting."""
         # This pragma ignores the busy timeout when two processes create the file together.
         retry = Retry(timeout_seconds=self._timeout, first_pause_seconds=0.02)
-        await retry(asyncio.to_thread, self._transact, "PRAGMA journal_mode=WAL", lambda _: None)
+        await retry(self._run, "PRAGMA journal_mode=WAL", lambda _: None)
 
     def close(self) -> None:
         with self._lock:
             self._disconnect()
+
+    async def _run(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await asyncio.to_thread(self._transact, begin, work)
 
     def _transact(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -67,7 +72,7 @@ class SqliteFile:
             connection = sqlite3.connect(
                 self.path, self._timeout, isolation_level=None, check_same_thread=False
             )
-            connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+            connection.executescript(self._pragmas)
             self._connection = connection
         return self._connection
 
@@ -82,6 +87,15 @@ class SqliteFile:
         if code in _TRANSIENT:
             return Unavailable(message)
         return ConfigError(message) if code in _WRONG_FILE else StoreError(message)
+
+
+class ScratchFile(SqliteFile):
+    """A file that need not survive a crash. With no disk to wait for, it needs no thread either."""
+
+    _pragmas = "PRAGMA synchronous=OFF"
+
+    async def _run(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        return self._transact(begin, work)
 
 
 # A connection carried over a fork makes the child believe that it holds its parent's file locks.
