@@ -11,6 +11,20 @@ import pytest
 from tests.support.project import ROOT
 
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "tests", "dist")
+USERS_TEST = """
+import sys
+import pipeline
+
+def test_the_plugin_has_loaded_nothing():
+    assert "pytest_listory" in sys.modules and "listory" not in sys.modules
+    import listory
+    assert "listory.testing" not in sys.modules
+
+def test_the_fixture(listory_sandbox):
+    listory_sandbox.producer.send("reads", user_id="u1", story_id="s1")
+    assert listory_sandbox.client.unseen("user.reading_history", "u1", ["s1", "s2"]) == ["s2"]
+    assert sys.modules["pipeline"] is pipeline and pipeline.IS_MINE
+"""
 
 
 def run(*command, cwd=None):
@@ -58,3 +72,11 @@ def test_the_installed_demo_runs_beside_a_users_own_modules(tmp_path, packaged):
         "import listory; listory.Producer.from_config(); listory.connect(); print(listory.__file__)"
     )
     assert run(venv / "bin/python", "-c", code, cwd=folder).startswith(str(site))
+
+    # The plugin is found by its entry point, and the project's `pipeline` stays its own.
+    (application := tmp_path / "application").mkdir()
+    run(venv / "bin/listory", "init", cwd=application)
+    (application / "pipeline.py").write_text("IS_MINE = True")
+    (application / "test_mine.py").write_text(USERS_TEST)
+    command = venv / "bin/python", "-m", "pytest", "-p", "no:schemathesis"  # That one loads slowly.
+    assert "2 passed" in run(*command, cwd=application)
