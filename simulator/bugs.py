@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from unittest.mock import patch
 
+from listory.core import keys
 from listory.core.changes import Add, Removal
 from listory.core.errors import ListoryError
 from listory.engine.coverage import Coverage
@@ -12,7 +13,7 @@ from listory.runtime.retry import Retry
 from listory.stores.cql import lists, lookups
 from listory.stores.cql.packs import Write
 from listory.stores.cql.session import Values
-from listory.stores.records import Marker
+from listory.stores.records import Lookup, Marker
 from pipeline.agents.commit import Committer
 from pipeline.agents.holds import Holds
 from pipeline.processing.outcome import Fault
@@ -107,6 +108,21 @@ def believe_a_short_page() -> Planted:
     return patch.object(lookups, "_filled", lambda find, *arguments: find(*arguments))
 
 
+def page_by_time() -> Planted:
+    """A removal goes on from the time before its last key, though that time may have more."""
+    real = Lookup.below
+
+    def below(self: Lookup, found: list[bytes]) -> Lookup | None:
+        return real(self, [key[: keys.PLAIN_BYTES] for key in found])
+
+    return patch.object(Lookup, "below", below)
+
+
+def hash_the_identity_too() -> Planted:
+    """An add looks for its value's markers under all of its key that follows the time."""
+    return patch.object(keys, "hash_of", lambda key: key[8:])
+
+
 def commit_first() -> Planted:
     """A fetch is committed before it is written."""
     real = Committer.handle
@@ -138,6 +154,8 @@ BUGS: dict[str, Callable[[], Planted]] = {
         write_at_the_present_time,
         forget_a_failed_pack,
         believe_a_short_page,
+        page_by_time,
+        hash_the_identity_too,
         commit_first,
         commit_past_a_hold,
         ignore_markers,

@@ -1,9 +1,9 @@
 """Comparing what the replicas hold with the model, through the real reader."""
 
 import asyncio
-import json
 
 from listory.core import keys
+from listory.core.changes import make_row
 from listory.core.model import Feature
 from listory.engine.cache import Cache
 from listory.engine.erased_ids import ErasedIds
@@ -12,6 +12,7 @@ from listory.runtime.budgets import Budgets
 from simulator.clock import to_micros
 from simulator.cql import ITEMS
 from simulator.model import Item, added_items, expected_items
+from simulator.project import project
 from simulator.replicas import repair
 from simulator.sessions import InstantSession
 from simulator.tables import QUORUMS, to_item
@@ -67,5 +68,6 @@ async def _read(reader: Reader, feature: Feature, owner: str) -> set[Item]:
 
 
 def _was_abandoned(world: World, item: Item) -> bool:
-    key = keys.item_key(to_micros(item.at), json.dumps(item.value))
+    feature = project().features[item.feature]
+    key = make_row(feature, item.value, to_micros(item.at), {"via": item.via}).key
     return ((ITEMS, item.feature, item.owner), key) in world.abandoned_deletes

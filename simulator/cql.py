@@ -8,6 +8,7 @@ import math
 from listory.core import times
 from listory.stores.cql import schema, statements
 from listory.stores.cql.session import Values
+from listory.stores.stored_format import NEWEST_FORMAT
 from simulator.replicas import Cell, Partition, PartitionKey
 
 KEYSPACE = "simulated"
@@ -30,7 +31,7 @@ FIXED_ANSWERS: dict[str, list[Values]] = {
     "TABLES_IN": [(table,) for table in ("scylla_local", *schema.TABLES)],
     "COLUMNS_IN": list(schema.ADDED_COLUMNS),
     "SCYLLA_SETTING": [("3",)],  # A threshold of so few KiB makes several packs of a few rows.
-    "GET_FORMAT": [(2,)],
+    "GET_FORMAT": [(NEWEST_FORMAT,)],
     "VIEW_ID": [("index",)],
     "INDEX_BUILT_HERE": [(schema.INDEX,)],
     "VIEW_BUILD_STATES": [("SUCCESS",)] * 3,

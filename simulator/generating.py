@@ -7,6 +7,7 @@ from simulator.history import FOR_EVER, ROUND_SECONDS, Event, Fault, History, Ki
 
 USERS = "u1", "u2"
 TARGETS = "a", "b", "c"
+SHARERS = "", *USERS
 
 # Half of the histories are a burst of adds and removals.
 _BURST_WEIGHTS: dict[Kind, int] = {
@@ -156,7 +157,14 @@ def _events(
 
 
 def _duplicates(chance: random.Random, events: list[Event]) -> list[Event]:
-    return [one._replace(partition=chance.randrange(3)) for one in events if chance.random() < 0.15]
+    """Some views also get a twin, which only an identity may tell apart."""
+    twins = [
+        one._replace(sharer=chance.choice(SHARERS))
+        for one in events
+        if one.kind == "view" and chance.random() < 0.4
+    ]
+    repeated = [one for one in events if chance.random() < 0.15]
+    return [one._replace(partition=chance.randrange(3)) for one in twins + repeated]
 
 
 def _sent_last(event: Event) -> Event:
@@ -173,7 +181,8 @@ def _event(
     # Of two details or two scalar values at one time either may win, so the time decides them.
     match kind:
         case "view":
-            return event._replace(targets=some, via=USERS[at % len(USERS)])
+            via, sharer = USERS[at % len(USERS)], chance.choice(SHARERS)
+            return event._replace(targets=some, via=via, sharer=sharer)
         case "pin":
             return event._replace(targets=(TARGETS[at % 2],))
         case "follow" | "unfollow" | "mute" | "forget":

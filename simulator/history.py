@@ -28,6 +28,7 @@ class Event(NamedTuple):
     partition: int = 0
     via: str = ""  # A view has this user as a detail.
     is_direct: bool = False  # The first reader makes this erasure itself, with no topic.
+    sharer: str = ""  # Where there is an identity, this user takes the place of `via`.
 
     @property
     def is_request(self) -> bool:
@@ -48,7 +49,8 @@ class Event(NamedTuple):
     def __str__(self) -> str:
         if self.is_job:
             return self.kind
-        parts = self.user, self.feature_name, ",".join(self.targets), self.via and f"via {self.via}"
+        details = self.via and f"via {self.via}", self.sharer and f"shared by {self.sharer}"
+        parts = self.user, self.feature_name, ",".join(self.targets), *details
         time = "for ever" if self.at == FOR_EVER else f"timed {self.at}"
         return f"{self.kind} {' '.join(filter(None, parts))}, {time}"
 

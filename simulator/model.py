@@ -8,9 +8,10 @@ from simulator.history import Event, Kind
 SCALAR = "user.pinned"
 DECLARED_LATE = "user.follows"  # Its values count as stories' ids only after a `declare`.
 CREATED_LATE = "story.readers"  # It exists only after a `create`, and then has every view.
+TOLD_APART = "user.history@3"  # Its `via` is its identity.
 
 _ADDS_TO: dict[Kind, list[str]] = {
-    "view": ["user.history", "user.history@2"],
+    "view": ["user.history", "user.history@2", TOLD_APART],
     "follow": ["user.follows", "user.follows@trial"],
     "pin": [SCALAR],
 }
@@ -48,7 +49,7 @@ def added_items(events: Sequence[Event]) -> set[Item]:
     for event in events:
         for story in event.targets:
             for feature in _ADDS_TO.get(event.kind, ()):
-                via = event.via if feature == "user.history" else ""
+                via = {"user.history": event.via, TOLD_APART: event.sharer}.get(feature, "")
                 items.add(Item(feature, event.user, event.at, story, via))
             if event.kind == "view" and has_happened("create", events):
                 items.add(Item(CREATED_LATE, story, event.at, event.user))

@@ -91,7 +91,7 @@ def _fields(event: Event) -> dict[str, Any]:
     timestamp = times.FOREVER if event.at == FOR_EVER else to_micros(event.at)
     if not event.is_request:
         fields = {"kind": event.kind, "user_id": event.user, "targets": event.targets}
-        return fields | {"via": event.via, "timestamp": timestamp}
+        return fields | {"via": event.via, "sharer": event.sharer, "timestamp": timestamp}
     entity_type, entity_id = event.erased or ("user", event.user)
     return {
         "scope": {"remove": "VALUE", "clear": "LIST"}.get(event.kind, "ENTITY"),

@@ -124,16 +124,24 @@ class LiveReader(Process):
         added = added_items(ledger.sent)
         for one in shown:
             meant = sorted(item for item in added if is_shown_as(item, *one))
+            forbidden = [i for i in meant if ledger.forbids(i, began_at, age, self._is_eraser)]
             if not meant:
                 world.report(f"{self.name} shows {one} in {feature} of {owner}, which nobody added")
-            elif all(ledger.forbids(item, began_at, age, self._is_eraser) for item in meant):
-                world.report(f"{self.name} shows {meant[-1]}, which holds an erased id")
+            elif shown.count(one) > len(meant):
+                world.report(f"{self.name} shows {meant[-1]} twice")
+            elif shown.count(one) > len(meant) - len(forbidden):
+                world.report(f"{self.name} shows {forbidden[-1]}, which holds an erased id")
             # A delete that a crash cut short may leave its item until a repair.
             elif not world.abandoned_deletes and all(
                 ledger.is_removed(item, began_at - age) for item in meant
             ):
                 world.report(f"{self.name} shows {meant[-1]}, which was removed")
+        unmatched = shown.copy()  # Items that only their identities tell apart are shown alike.
         for item in sorted(expected_items(ledger.sent, world.clock.seconds)):
             is_due = item[:2] == (feature, owner) and ledger.is_checked(item, by=began_at - age)
-            if is_due and not any(is_shown_as(item, *one) for one in shown):
+            if not is_due:
+                continue
+            if match := next((one for one in unmatched if is_shown_as(item, *one)), None):
+                unmatched.remove(match)
+            else:
                 world.report(f"{self.name} leaves out {item}")

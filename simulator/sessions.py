@@ -199,8 +199,11 @@ class ProcessSession(InstantSession):
 
 def _brief(value: object) -> str:
     """Times are shown in seconds from the start, as events give them."""
+    if isinstance(value, bytes) and len(value) >= keys.PLAIN_BYTES:
+        identity = keys.identity_of(value).hex()[:4]
+        return f"key@{_brief(keys.timestamp_of(value))}{identity and f'/{identity}'}"
     if isinstance(value, bytes):
-        return f"key@{_brief(keys.timestamp_of(value))}" if len(value) == 24 else value.hex()[:4]
+        return value.hex()[:4]
     if value == times.FOREVER:
         return "for ever"
     if isinstance(value, int) and value > START // 2:

@@ -32,6 +32,14 @@ def view(sent_after=0):
     return Event("view", "u1", "", ("a",), 0, sent_after, via="u2")
 
 
+def share(sharer, sent_after=0):
+    return view(sent_after)._replace(sharer=sharer)
+
+
+def remove_views(sent_after):
+    return remove(sent_after)._replace(feature_name="history")
+
+
 def pin(story, at):
     return Event("pin", "u1", "", (story,), at)
 
@@ -68,6 +76,8 @@ EXPOSED_BY = {
     "believe-a-short-page": scenario(
         follow(-1), follow(0), remove(1), faults={"short page": 0.5}, first_page_keys=3
     ),
+    "page-by-time": scenario(share("u1"), share("u2"), remove_views(1)),
+    "hash-the-identity-too": scenario(remove_views(0), share("u2", 1)),
     "commit-first": scenario(follow(0), faults={"crash": 0.2}),
     "commit-past-a-hold": scenario(*map(follow, range(-4, 0)), remove(1), faults={"crash": 0.1}),
     "ignore-markers": scenario(remove(0), follow(0, 1)),
