@@ -160,7 +160,7 @@ def test_a_failure_shrinks_to_the_one_event_and_fault_that_it_needs():
 
 def test_a_seed_fails_alike_in_every_process_and_says_how_to_repeat_it():
     def simulate(hash_seed):
-        command = sys.executable, "-m", "simulator", "--seed", "16", "--plant", "commit-first"
+        command = sys.executable, "-m", "simulator", "--seed", "19", "--plant", "commit-first"
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return subprocess.run(
             command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False

@@ -91,6 +91,14 @@ async def test_every_kind_of_write_is_packed_and_the_server_does_not_warn(
 
 
 @pytest.mark.parametrize("open_cql_store", ["scylla-driver"], indirect=True)
+async def test_packs_leave_room_for_identities(open_cql_store, shared_keyspace, entity, caplog):
+    feature = Feature.parse(f"{entity}.actions", "30d", identity=["action"])
+    async with open_cql_store(shared_keyspace) as store:
+        await store.put_items([add(feature, user, "a", "b") for user in USERS])
+    assert "Server warning" not in caplog.text
+
+
+@pytest.mark.parametrize("open_cql_store", ["scylla-driver"], indirect=True)
 async def test_cassandra_would_warn_of_packs_a_tenth_larger(
     open_cql_store, shared_keyspace, feature, monkeypatch, caplog, servers
 ):

@@ -9,8 +9,10 @@ from listory.core.model import Feature
 from listory.engine import writer as writer_module
 from listory.stores.cql import lookups
 from listory.stores.records import ITEMS, WHOLE, Lookup
+from pipeline.ops.verify import lookups as verify_lookups
 from tests.support.chaos import deliver
 from tests.support.items import day
+from tests.support.sweeps import sweep
 
 
 @pytest.fixture
@@ -85,6 +87,25 @@ async def test_an_erasure_takes_only_the_identity_that_holds_its_id(store, catal
     assert await held(store, shares) == [kept]
 
 
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+async def test_a_sweep_deletes_only_the_identity_that_holds_an_erased_id(store, catalog, writer):
+    shares = Feature.parse("story.shares", "never", identity=["by"], detail_entities={"by": "user"})
+    await catalog.create(shares)
+    erased, kept = (make_row(shares, "s", 5, {"by": user}) for user in ("ann", "bo"))
+    await writer.add([Add(shares, "u", [erased, kept])])
+    await writer.remove([Removal("user", "ann", 9)])
+    assert (await sweep(store)).rows.erased == 1
+    assert await held(store, shares) == [kept]
+
+
+async def test_verify_finds_the_one_identity_that_is_missing(store, writer, feature, monkeypatch):
+    monkeypatch.setattr(verify_lookups, "ROWS_A_READ", 2)
+    rows = sorted(rows_of(feature, "s", 5, 7))
+    await writer.add([Add(feature, "u", rows[:3] + rows[4:])])
+    found = await verify_lookups.stored_items(store, [Add(feature, "u", rows)])
+    assert {row.key for row in rows} - {key for *_, key in found} == {rows[3].key}
+
+
 @pytest.mark.parametrize("store_url", ["sqlite", "dynamodb"], indirect=True)
 async def test_a_scan_goes_on_from_within_an_instant(store, feature):
     rows = sorted(rows_of(feature, "s", 5, 3))
@@ -117,6 +138,7 @@ def test_a_client_pages_through_one_instant_and_removes_all_of_it(client, entity
     results = client.query(asked)
     assert results.lists("distinct")[0].values == ["s"]
     assert results.counts("count")[0].counts == [3]
+    assert client.explain(key, "u", value="s").counts == {"served": 3}
 
     client.remove_list_items_with_value(key, "u", "s", at=day(1))
     assert client.get_list_items(key, "u") == []
