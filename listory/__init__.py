@@ -4,14 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from listory.client.arrays import Arrays
-from listory.client.queries import (
-    CountQuery,
+from listory.client.queries import AggregateQuery, Column, CountQuery, ListQuery, ScalarQuery
+from listory.client.results import (
+    AggregateResult,
     CountResult,
     Failure,
-    ListQuery,
     ListResult,
     Results,
-    ScalarQuery,
     ScalarResult,
 )
 from listory.core.errors import (
@@ -34,9 +33,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
+    "AggregateQuery",
+    "AggregateResult",
     "Arrays",
     "AsyncClient",
     "Client",
+    "Column",
     "ConfigError",
     "CountQuery",
     "CountResult",

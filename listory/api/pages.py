@@ -10,7 +10,7 @@ from typing import Annotated, Self
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from listory.core import keys, limits, times
+from listory.core import bounds, keys, limits, times
 from listory.core.changes import Row
 from listory.core.errors import InvalidInput
 from listory.core.keys import Span
@@ -21,14 +21,17 @@ _CURSOR = re.compile("[0-9a-f]{48}|[0-9a-f]{80}")  # A cursor is the key of the 
 _ROWS_AT_A_TIME = 500
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+_BOUND = "An ISO 8601 time, microseconds since 1970, or a duration before now such as 1h."
+SINCE = Meta(description=f"Only items at or after this. {_BOUND}")
+UNTIL = Meta(description=f"Only items before this. {_BOUND}")
 LIMIT_SCHEMA = {"minimum": 1, "maximum": limits.PAGE_ITEMS}
 
 
 class PageQuery(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Which items of a list to get."""
 
-    since: Annotated[Time, Meta(description="Only items at or after this time.")] | None = None
-    until: Annotated[Time, Meta(description="Only items before this time.")] | None = None
+    since: Annotated[str, SINCE] | None = None
+    until: Annotated[str, UNTIL] | None = None
     limit: Annotated[
         int,
         Meta(
@@ -55,12 +58,12 @@ class PageQuery(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
                 hint = suggest(name, cls.__struct_fields__)
                 raise InvalidInput(f"unknown parameter {safe_repr(name)} ({hint})") from None
             raise InvalidInput(f"bad parameter: {safe_repr(str(error))}") from None
-        query.span()  # Bad text is refused here, before a client tries to put it in a URL.
+        query.span(now=0)  # Bad text is refused here, before a client tries to put it in a URL.
         return query
 
-    def span(self) -> Span:
+    def span(self, now: int) -> Span:
         """Return the keys that the page may hold."""
-        span = Span.between(self.since, self.until)
+        span = bounds.span_of(self.since, self.until, now)
         if self.cursor is None:
             return span
         if not _CURSOR.fullmatch(self.cursor):

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from listory.api.pages import LIMIT_SCHEMA, Time, checked_limit
+from listory.api.pages import LIMIT_SCHEMA, SINCE, UNTIL, checked_limit
 from listory.core import limits
+from listory.core.conditions import Constant
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr
 
@@ -18,18 +19,51 @@ _MALFORMED = msgspec.DecodeError, UnicodeError, RecursionError
 _MOST_QUERIES = Meta(max_length=limits.QUERIES)
 _MOST_VALUES = Meta(max_length=limits.QUERY_VALUES)
 
+_MOST_SCANNED = Meta(ge=1, le=limits.SCANNED_ITEMS, description="Items to read, at most.")
 
-class _Request(Struct, tag_field="kind", forbid_unknown_fields=True, kw_only=True):
-    feature: Annotated[str, Meta(examples=["user.reading_history"])]
+Key = Annotated[str, Meta(examples=["user.reading_history"])]
+Duration = Annotated[str, Meta(examples=["30d"])]
+Constants = Constant | Annotated[list[Constant], Meta(min_length=1, max_length=limits.WHERE_VALUES)]
+
+
+class Operators(Struct, forbid_unknown_fields=True, rename={"not_": "not"}):
+    """Tests that must all hold. Text such as 2026-01-02T03:04:05Z compares as a time."""
+
+    gt: str | int | float | UnsetType = UNSET
+    gte: str | int | float | UnsetType = UNSET
+    lt: str | int | float | UnsetType = UNSET
+    lte: str | int | float | UnsetType = UNSET
+    not_: Constants | UnsetType = UNSET
+    exists: bool | UnsetType = UNSET
+
+
+# Defaults are left out, so that an older server takes every request that it can answer.
+class _Request(
+    Struct, tag_field="kind", forbid_unknown_fields=True, kw_only=True, omit_defaults=True
+):
     entity_ids: Annotated[list[str | int], Meta(max_length=limits.QUERY_ENTITIES)]
 
 
 class _ScanRequest(_Request, kw_only=True):
-    since: Time | None = None
-    until: Time | None = None
-    max_scanned: Annotated[
-        int, Meta(ge=1, le=limits.SCANNED_ITEMS, description="Items to read of each list, at most.")
-    ] = limits.DEFAULT_SCANNED_ITEMS
+    feature: Annotated[
+        Key | Annotated[list[Key], Meta(min_length=1, max_length=limits.MERGED_FEATURES)],
+        Meta(description="Several features are merged into one list, by time."),
+    ]
+    since: Annotated[str | int, SINCE] | None = None
+    until: Annotated[str | int, UNTIL] | None = None
+    window: (
+        Annotated[Duration, Meta(description="Only so far back from now, or `until`.")] | None
+    ) = None
+    where: Annotated[
+        dict[str, Constants | Operators],
+        Meta(max_length=limits.CONDITIONS, description="Conditions on details, or on `$value`."),
+    ] = {}
+    via: (
+        Annotated[str, Meta(description="Merge the lists that this feature's values name.")] | None
+    ) = None
+    via_limit: Annotated[
+        int, Meta(ge=1, le=limits.VIA_LISTS, description="Follow so many of its newest values.")
+    ] = limits.VIA_LISTS
 
 
 class ListRequest(_ScanRequest, tag="list", kw_only=True):
@@ -38,23 +72,50 @@ class ListRequest(_ScanRequest, tag="list", kw_only=True):
     limit: Annotated[int, Meta(extra_json_schema=LIMIT_SCHEMA)] = limits.DEFAULT_PAGE_ITEMS
     distinct: Annotated[bool, Meta(description="Only each value's newest item.")] = False
     details: bool = False
+    max_scanned: Annotated[int, _MOST_SCANNED] = limits.DEFAULT_SCANNED_ITEMS
 
 
 class CountRequest(_ScanRequest, tag="count", kw_only=True):
     """How often each value is in each entity's list."""
 
     values: Annotated[list[Any], _MOST_VALUES]
+    max_scanned: Annotated[int, _MOST_SCANNED] = limits.DEFAULT_SCANNED_ITEMS
 
     def value_batches(self) -> Iterator[list[Any]]:
         """Yield the values in batches, between which other requests may have a turn."""
         yield self.values
 
 
+class AggregateRequest(_ScanRequest, tag="aggregate", kw_only=True):
+    """Totals of each entity's list, for each window."""
+
+    windows: Annotated[
+        list[Duration], Meta(max_length=limits.AGGREGATE_WINDOWS, description="Durations, or all.")
+    ] = []
+    ops: Annotated[
+        list[Annotated[str, Meta(examples=["count", "mean:rating", "decayed:7d"])]],
+        Meta(
+            min_length=1,
+            max_length=limits.AGGREGATE_OPS,
+            description="count; distinct, sum, mean, min or max, of the values or with :DETAIL; "
+            "or decayed:HALF_LIFE.",
+        ),
+    ] = field(default_factory=lambda: ["count"])
+    group_by: Annotated[str, Meta(description="A detail, or `$value`.")] | None = None
+    top: Annotated[
+        int, Meta(ge=1, le=limits.TOP_GROUPS, description="So many groups, by the first op.")
+    ] = limits.DEFAULT_TOP_GROUPS
+    max_scanned: Annotated[int, _MOST_SCANNED] | None = None
+
+
 class ScalarRequest(_Request, tag="scalar", kw_only=True):
     """Each entity's value."""
 
+    feature: Key
 
-Request = ListRequest | CountRequest | ScalarRequest
+
+ScanRequest = ListRequest | CountRequest | AggregateRequest
+Request = ScanRequest | ScalarRequest
 
 
 class QueryRequest(Struct, forbid_unknown_fields=True):
@@ -72,7 +133,14 @@ class QueryRequest(Struct, forbid_unknown_fields=True):
         requests = self.queries.values()
         ids = sum(len(one.entity_ids) for one in requests)
         values = sum(len(one.values) for one in requests if isinstance(one, CountRequest))
-        return 600 * ids + 140 * values
+        tested = sum(
+            len(constants)
+            for one in requests
+            if not isinstance(one, ScalarRequest)
+            for test in one.where.values()
+            if isinstance(constants := getattr(test, "not_", test), list)
+        )
+        return 600 * ids + 140 * values + 300 * tested
 
 
 class _LazyCountRequest(CountRequest, tag="count", kw_only=True):
@@ -95,7 +163,7 @@ class _LazyCountRequest(CountRequest, tag="count", kw_only=True):
         yield _decode_values(batch)
 
 
-_LazyRequest = ListRequest | _LazyCountRequest | ScalarRequest
+_LazyRequest = ListRequest | _LazyCountRequest | AggregateRequest | ScalarRequest
 
 
 class _LazyQueryRequest(QueryRequest, forbid_unknown_fields=True):

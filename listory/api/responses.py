@@ -14,6 +14,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 ErrorCode = Literal["deadline_exceeded", "unavailable", "store_error", "too_large"]
 Truncated = Annotated[bool, Meta(description="The list has more in the time range than was used.")]
 StoredArray = Annotated[Raw, Meta(extra_json_schema={"type": "array", "items": {}})]
+StoredObject = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
 
 
 class Integers(array):  # type: ignore[type-arg]
@@ -34,6 +35,12 @@ class ListResponse(Struct):
     timestamps: Annotated[Integers, Meta(description="Microseconds since 1970, UTC.")]
     truncated: Truncated
     details: StoredArray | UnsetType = UNSET
+    features: Annotated[StoredArray, Meta(description="Each item's, in a merge.")] | UnsetType = (
+        UNSET
+    )
+    entity_ids: (
+        Annotated[StoredArray, Meta(description="Whose each is, with `via`.")] | UnsetType
+    ) = UNSET
 
 
 class CountResponse(Struct):
@@ -43,10 +50,29 @@ class CountResponse(Struct):
     truncated: Truncated
 
 
+class AggregateResponse(Struct):
+    """By window, each op's result. If truncated, they are of the newest items only."""
+
+    windows: StoredObject
+    truncated: Truncated
+    groups: (
+        Annotated[StoredObject, Meta(description="By window, the top groups, each with its `key`.")]
+        | UnsetType
+    ) = UNSET
+
+    @property
+    def size(self) -> int:
+        return len(self.windows) + (0 if self.groups is UNSET else len(self.groups))
+
+
 class ScalarResponse(Struct):
     """The value, which is null if the entity has none."""
 
     value: Raw
+
+    @property
+    def size(self) -> int:
+        return len(self.value)
 
 
 class ErrorResponse(Struct):
@@ -55,7 +81,7 @@ class ErrorResponse(Struct):
     error: ErrorCode
 
 
-Response = ListResponse | CountResponse | ScalarResponse | ErrorResponse
+Response = ListResponse | CountResponse | AggregateResponse | ScalarResponse | ErrorResponse
 Responses = dict[str, list[Response]]  # Each query's are in the order of its entity ids.
 
 _encode = msgspec.json.Encoder(enc_hook=Integers.tolist).encode

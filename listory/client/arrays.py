@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
-from listory.client.queries import ListResult
+from listory.client.results import ListResult
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.text import safe_repr
 

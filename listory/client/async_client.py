@@ -15,11 +15,12 @@ from listory.client.queries import (
     CountQuery,
     ListQuery,
     Query,
-    Results,
     ScalarQuery,
     listed,
 )
-from listory.core import limits, times
+from listory.client.results import Results
+from listory.core import bounds, limits, times
+from listory.core.bounds import Bound
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.model import NEVER, Consistency, EntityId, Feature, Item, Moment, Page
 from listory.core.values import ValueType
@@ -88,8 +89,8 @@ class AsyncClient:
         feature: str,
         entity_id: EntityId,
         *,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        since: "Bound | None" = None,
+        until: "Bound | None" = None,
         limit: int = limits.DEFAULT_PAGE_ITEMS,
         cursor: str | None = None,
         details: bool = False,
@@ -97,8 +98,8 @@ class AsyncClient:
         """A list's items, newest first, from `since` (inclusive) to `until` (exclusive)."""
         query = PageQuery.parse(
             {
-                "since": times.as_text(since),
-                "until": times.as_text(until),
+                "since": bounds.as_text(since, "since"),
+                "until": bounds.as_text(until, "until"),
                 "limit": limit,
                 "cursor": cursor,
                 "details": details,
@@ -111,8 +112,8 @@ class AsyncClient:
         feature: str,
         entity_id: EntityId,
         *,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        since: "Bound | None" = None,
+        until: "Bound | None" = None,
         details: bool = False,
     ) -> AsyncIterator[Item]:
         """Yield all of a list's items, newest first, fetching a page at a time."""
@@ -148,7 +149,7 @@ class AsyncClient:
         candidates: Iterable[T],
         *,
         cap: int = 1,
-        since: Moment | None = None,
+        since: "Bound | None" = None,
         max_scanned: int = limits.SCANNED_ITEMS,
     ) -> list[T]:
         """The candidates that the list holds fewer than `cap` times, in their order.
@@ -165,8 +166,8 @@ class AsyncClient:
         entity_ids: Iterable[EntityId],
         length: int,
         *,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        since: "Bound | None" = None,
+        until: "Bound | None" = None,
         distinct: bool = False,
         order: Order = "oldest_first",
         padding: Side = "left",
@@ -341,7 +342,7 @@ class AsyncClient:
         """One query's results, tried again if any part of it fails."""
 
         async def attempt() -> list[T]:
-            results = await self.query({query.feature: query}, deadline_ms=self._deadline_ms)
-            return pick(results, query.feature)
+            name = str(query.feature)
+            return pick(await self.query({name: query}, deadline_ms=self._deadline_ms), name)
 
         return await self._retry(attempt)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol, TextIO
 
 from listory.api.pages import PageQuery
-from listory.client.queries import Query, Results
+from listory.client.queries import Query
+from listory.client.results import Results
 from listory.core.model import Feature, Item, Kind, Moment, Page
 from listory.engine.privacy.results import ErasureReceipt, Explanation, ExportSummary, Verification
 

@@ -12,16 +12,21 @@ from listory.api.pages import PageQuery, decode_page
 from listory.api.protocol import FeatureBody, Problem
 from listory.api.queries import QueryRequest
 from listory.client.queries import (
+    AggregateQuery,
     CountQuery,
+    Query,
+    ScalarQuery,
+    candidates_of,
+    to_request,
+)
+from listory.client.results import (
+    AggregateResult,
     CountResult,
     Failure,
     ListResult,
-    Query,
     Result,
     Results,
-    ScalarQuery,
     ScalarResult,
-    to_request,
 )
 from listory.core import limits
 from listory.core.definitions import Definitions
@@ -92,7 +97,7 @@ class HttpBackend:
         results = Results()
         for name, responses in json.loads(body)["results"].items():
             query = queries[name]
-            candidates = list(query.values) if isinstance(query, CountQuery) else []
+            candidates = candidates_of(query)
             results[name] = [_to_result(response, query, candidates) for response in responses]
         return results
 
@@ -151,6 +156,7 @@ def _to_result(response: dict[str, Any], query: Query, candidates: list[Any]) ->
         return ScalarResult(response["value"])
     if isinstance(query, CountQuery):
         return CountResult(candidates, response["counts"], response["truncated"])
-    return ListResult(
-        response["values"], response["timestamps"], response["truncated"], response.get("details")
-    )
+    if isinstance(query, AggregateQuery):
+        return AggregateResult(response["windows"], response["truncated"], response.get("groups"))
+    optional = map(response.get, ("details", "features", "entity_ids"))
+    return ListResult(response["values"], response["timestamps"], response["truncated"], *optional)

@@ -1,30 +1,39 @@
-"""Queries and their results, as a Python caller sees them."""
+"""Queries as a Python caller writes them, and the request that they make."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from listory.api.pages import checked_limit
 from listory.api.queries import QueryRequest, convert_request
-from listory.core import limits, times
-from listory.core.errors import InvalidInput, ListoryError, StoreError, Unavailable
-from listory.core.model import EntityId, Moment
+from listory.core import bounds, limits
+from listory.core.bounds import Bound, Duration
+from listory.core.conditions import Condition
+from listory.core.errors import InvalidInput
+from listory.core.model import EntityId
 from listory.core.text import safe_repr
 from listory.core.values import json_value, stored_id
 
 T = TypeVar("T")
 
+_LISTED = "entity_ids", "values", "windows", "ops"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Stands for a column of the rows that `feature_table` is given."""
+
+    name: str
+
 
 @dataclass(frozen=True)
 class _Query:
-    feature: str
-    entity_ids: Iterable[EntityId]
-
     def __post_init__(self) -> None:
         # A generator would run out at a retry.
-        for name in vars(self).keys() & {"entity_ids", "values"}:
-            object.__setattr__(self, name, listed(getattr(self, name), name))
+        for name in vars(self).keys() & _LISTED:
+            if not (name in _LISTED[:2] and isinstance(getattr(self, name), Column)):
+                object.__setattr__(self, name, listed(getattr(self, name), name))
 
 
 @dataclass(frozen=True)
@@ -32,156 +41,132 @@ class ScalarQuery(_Query):
     """Asks for each entity's value."""
 
     kind: ClassVar[str] = "scalar"
+    feature: str
+    entity_ids: Iterable[EntityId] | Column
 
 
 @dataclass(frozen=True)
-class ListQuery(_Query):
+class _ScanQuery(_Query):
+    """Says which items a query is about. Several features are merged into one list, by time."""
+
+    feature: str | Sequence[str]
+    entity_ids: Iterable[EntityId] | Column
+    _: KW_ONLY
+    since: "Bound | None" = None
+    until: "Bound | None" = None
+    window: "Duration | None" = None
+    where: Mapping[str, Any] | None = None
+    via: str | None = None
+    via_limit: int = limits.VIA_LISTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListQuery(_ScanQuery):
     """Asks for each entity's newest items.
 
     With `distinct`, only each value's newest item is kept, and then `limit` applies.
     """
 
     kind: ClassVar[str] = "list"
-    _: KW_ONLY
     limit: int = limits.DEFAULT_PAGE_ITEMS
-    since: Moment | None = None
-    until: Moment | None = None
     distinct: bool = False
     details: bool = False
     max_scanned: int = limits.DEFAULT_SCANNED_ITEMS
 
 
 @dataclass(frozen=True)
-class CountQuery(_Query):
+class CountQuery(_ScanQuery):
     """Asks how often each value is among each entity's newest `max_scanned` items."""
 
     kind: ClassVar[str] = "count"
-    values: Iterable[Any]
+    values: Iterable[Any] | Column
     _: KW_ONLY
-    since: Moment | None = None
-    until: Moment | None = None
     max_scanned: int = limits.DEFAULT_SCANNED_ITEMS
 
 
-Query = ListQuery | CountQuery | ScalarQuery
+@dataclass(frozen=True, kw_only=True)
+class AggregateQuery(_ScanQuery):
+    """Asks for totals of each entity's items, for each of `windows`.
 
-
-@dataclass(frozen=True, slots=True)
-class ListResult:
-    """One list's items as columns, newest first. If `truncated`, the time range holds more."""
-
-    values: list[Any]
-    timestamps: list[int]  # These are microseconds since 1970, UTC.
-    truncated: bool
-    details: list[dict[str, Any] | None] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class CountResult:
-    """The query's values, and a count for each. If `truncated`, they are lower bounds."""
-
-    values: list[Any]
-    counts: list[int]
-    truncated: bool
-
-    def unseen(self, cap: int = 1) -> list[Any]:
-        """The values counted fewer than `cap` times."""
-        unseen = [v for v, count in zip(self.values, self.counts, strict=True) if count < cap]
-        if unseen and self.truncated:
-            raise InvalidInput(
-                "the list is longer than max_scanned, so a candidate may have been seen further "
-                "back; narrow `since` or raise max_scanned",
-                "over_limit",
-            )
-        return unseen
-
-
-@dataclass(frozen=True, slots=True)
-class ScalarResult:
-    """One entity's value."""
-
-    value: Any  # It is None if the entity has none.
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """Takes the place of one entity's result, when its read failed or was left out.
-
-    Its `error` is `deadline_exceeded`, `unavailable`, `store_error` or `too_large`.
+    `ops` are "count", "distinct", "sum:rating", "mean:rating", "min:rating", "max:rating", or a
+    count that halves with age, such as "decayed:7d". With `group_by`, each window also has the
+    `top` groups by the first op.
     """
 
-    error: str
+    kind: ClassVar[str] = "aggregate"
+    windows: Iterable[Duration] = ()
+    ops: Iterable[str] = ("count",)
+    group_by: str | None = None
+    top: int = limits.DEFAULT_TOP_GROUPS
+    max_scanned: int | None = None  # By default a plain count has no bound, and others 10,000.
 
 
-Result = ListResult | CountResult | ScalarResult | Failure
+Query = ListQuery | CountQuery | AggregateQuery | ScalarQuery
 
 
-class Results(dict[str, list[Result]]):
-    """By name, each query's results in the order of its entity ids, failures included.
-
-    The methods give one query's results, typed, and raise if any of them is a `Failure`.
-    """
-
-    def lists(self, name: str) -> list[ListResult]:
-        return self._whole(name, ListResult)
-
-    def counts(self, name: str) -> list[CountResult]:
-        return self._whole(name, CountResult)
-
-    def scalars(self, name: str) -> list[Any]:
-        """The values themselves."""
-        return [result.value for result in self._whole(name, ScalarResult)]
-
-    def _whole(self, name: str, kind: type[T]) -> list[T]:
-        return [one if isinstance(one, kind) else _refuse(name, self[name]) for one in self[name]]
-
-
-def _refuse(name: str, results: list[Result]) -> NoReturn:
-    failures = {place: one.error for place, one in enumerate(results) if isinstance(one, Failure)}
-    if not failures:
-        raise InvalidInput(f"the query {safe_repr(name)} is of another kind")
-    # A lasting failure comes first, or a caller would repeat a query that cannot succeed.
-    lasting: dict[str, type[ListoryError]] = {"store_error": StoreError, "too_large": InvalidInput}
-    place = min(failures, key=lambda place: failures[place] not in lasting)
-    raise lasting.get(failures[place], Unavailable)(
-        f"part of the query {safe_repr(name)} has no result ({failures[place]}), "
-        f"at entity_ids[{place}]"
-    )
-
-
-def listed(things: Iterable[T], what: str) -> list[T]:
+def listed(things: Iterable[T] | Column, what: str) -> list[T]:
+    if isinstance(things, Column):
+        raise InvalidInput(f"{what} is a Column, which only feature_table can fill in")
     if isinstance(things, str | bytes | Mapping) or not isinstance(things, Iterable):
         raise InvalidInput(f"{what} must be a list, not {safe_repr(things)}")
     return list(things)
 
 
+def candidates_of(query: Query) -> list[Any]:
+    """Return the values that a count's results are for."""
+    return listed(query.values, "values") if isinstance(query, CountQuery) else []
+
+
 def to_request(queries: Mapping[str, Query], deadline_ms: float) -> QueryRequest:
     """Check a caller's queries just as a server would."""
     if not isinstance(queries, Mapping) or not all(isinstance(q, Query) for q in queries.values()):
-        raise InvalidInput("expected a dict of names and ListQuery, CountQuery or ScalarQuery")
-    for name in queries:
+        raise InvalidInput(
+            "expected a dict of names and ListQuery, CountQuery, AggregateQuery or ScalarQuery"
+        )
+    arguments = {}
+    for name, query in queries.items():
         if not isinstance(name, str):
             raise InvalidInput(f"a query's name is text, not {safe_repr(name)}")
-    arguments = {name: _arguments(name, query) for name, query in queries.items()}
+        try:
+            arguments[name] = _arguments(query)
+        except InvalidInput as error:
+            raise InvalidInput(f"query {safe_repr(name)}: {error}", error.reason) from None
     return convert_request(arguments, _builtin(deadline_ms))
 
 
-def _arguments(name: str, query: Query) -> dict[str, Any]:
+def _arguments(query: Query) -> dict[str, Any]:
     arguments = {key: _builtin(value) for key, value in vars(query).items()}
     arguments["kind"] = query.kind
+    arguments["entity_ids"] = [stored_id(one) for one in listed(query.entity_ids, "entity_ids")]
     if not isinstance(query, ScalarQuery):
-        arguments["since"] = times.as_text(query.since)
-        arguments["until"] = times.as_text(query.until)
-    arguments["entity_ids"] = [stored_id(one) for one in query.entity_ids]
+        arguments["since"] = bounds.as_text(query.since, "since")
+        arguments["until"] = bounds.as_text(query.until, "until")
+        arguments["where"] = _conditions({} if query.where is None else query.where)
+        if query.window is not None:
+            arguments["window"] = bounds.duration_as_text(query.window, "window")
     if isinstance(query, ListQuery):
-        arguments["limit"] = checked_limit(query.limit, query_name=name)
+        arguments["limit"] = checked_limit(query.limit)
     if isinstance(query, CountQuery):
-        arguments["values"] = [json_value(value) for value in query.values]
+        arguments["values"] = [json_value(value) for value in candidates_of(query)]
+    if isinstance(query, AggregateQuery):
+        arguments["windows"] = [bounds.duration_as_text(one, "windows") for one in query.windows]
     return arguments
 
 
+def _conditions(where: object) -> dict[str, Any]:
+    if not (isinstance(where, Mapping) and all(isinstance(name, str) for name in where)):
+        raise InvalidInput('where maps details to conditions, as in {"rating": {"gte": 4}}')
+    conditions = {}
+    for name, given in where.items():
+        try:
+            conditions[name] = Condition(given).as_json()
+        except InvalidInput as error:
+            raise InvalidInput(f"where {safe_repr(name)}: {error}", error.reason) from None
+    return conditions
+
+
 def _builtin(value: object) -> object:
-    """NumPy's numbers are turned into Python's."""
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    """NumPy's numbers are turned into Python's. Its durations pass for integers, and are not."""
+    if isinstance(value, Integral) and type(value).__name__ not in ("bool", "timedelta64"):
         return int(value)
     return float(value) if isinstance(value, float) else value

@@ -5,24 +5,30 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw, UnsetType
 
 from listory.api.pages import PageQuery
-from listory.api.responses import CountResponse, ListResponse, Response, ScalarResponse
-from listory.client.queries import (
-    CountQuery,
+from listory.api.responses import (
+    AggregateResponse,
+    CountResponse,
+    ListResponse,
+    Response,
+    ScalarResponse,
+)
+from listory.client.queries import Query, candidates_of, to_request
+from listory.client.results import (
+    AggregateResult,
     CountResult,
     Failure,
     ListResult,
-    Query,
     Result,
     Results,
     ScalarResult,
-    to_request,
 )
 from listory.config.loading import load_settings
 from listory.core import keys, times
 from listory.core.model import Consistency, Item, Page
+from listory.core.values import parse_all
 from listory.engine.cache import Cache
 from listory.engine.coherence.configured import follower_for, invalidator_for
 from listory.engine.engine import Engine
@@ -52,8 +58,8 @@ class StoreBackend:
 
     async def get_page(self, key: str, entity_id: object, query: PageQuery) -> Page:
         page = await self._engine.get_page(key, entity_id, query)
-        values = _parse_all([row.value for row in page.rows])
-        details = _parse_all([row.details or "null" for row in page.rows])
+        values = parse_all([row.value for row in page.rows])
+        details = parse_all([row.details or "null" for row in page.rows])
         timestamps = [times.to_datetime(keys.timestamp_of(row.key)) for row in page.rows]
         return Page(map(Item, values, timestamps, details), page.next)
 
@@ -61,7 +67,7 @@ class StoreBackend:
         responses = await self._engine.query(to_request(queries, deadline_ms))
         results = Results()
         for name, query in queries.items():
-            candidates = list(query.values) if isinstance(query, CountQuery) else []
+            candidates = candidates_of(query)
             results[name] = [_to_result(response, candidates) for response in responses[name]]
         return results
 
@@ -93,21 +99,19 @@ def store_backend(
     return StoreBackend(engine)
 
 
-def _parse_all(stored: list[str]) -> list[Any]:
-    """One call of the parser costs far less than one for each value."""
-    parsed: list[Any] = json.loads(f"[{','.join(stored)}]")
-    return parsed
-
-
 def _to_result(response: Response, candidates: list[Any]) -> Result:
     match response:
-        case ListResponse(values, timestamps, truncated, details):
-            parsed_details = None if details is UNSET else json.loads(bytes(details))
-            return ListResult(
-                json.loads(bytes(values)), timestamps.tolist(), truncated, parsed_details
-            )
+        case AggregateResponse(windows, truncated, groups):
+            return AggregateResult(_parse(windows), truncated, _parse(groups))
+        case ListResponse(values, timestamps, truncated, details, features, entity_ids):
+            optional = map(_parse, (details, features, entity_ids))
+            return ListResult(_parse(values), timestamps.tolist(), truncated, *optional)
         case CountResponse(counts, truncated):
             return CountResult(candidates, counts.tolist(), truncated)
         case ScalarResponse(value):
-            return ScalarResult(json.loads(bytes(value)))
+            return ScalarResult(_parse(value))
     return Failure(response.error)
+
+
+def _parse(stored: Raw | UnsetType) -> Any:
+    return None if stored is UNSET else json.loads(str(stored, "utf-8"))

@@ -11,8 +11,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from listory.client.async_client import ITERATOR_PAGE, RETRIES, AsyncClient, connect_async
 from listory.core import limits
+from listory.core.bounds import Bound
 from listory.core.errors import ListoryError
-from listory.core.model import Consistency, EntityId, Item, Moment
+from listory.core.model import Consistency, EntityId, Item
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -129,8 +130,8 @@ class Client:
         feature: str,
         entity_id: EntityId,
         *,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        since: "Bound | None" = None,
+        until: "Bound | None" = None,
         details: bool = False,
     ) -> Iterator[Item]:
         """Yield all of a list's items, newest first, fetching a page at a time."""

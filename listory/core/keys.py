@@ -65,14 +65,5 @@ class Span(NamedTuple):
     low: bytes
     high: bytes
 
-    @classmethod
-    def between(cls, since: str | None, until: str | None) -> "Span":
-        """Return the keys of the items timed at or after `since`, and before `until`."""
-        if since is None and until is None:
-            return ALL_TIME
-        start = 0 if since is None else times.to_micros(since)
-        end = times.END_OF_TIME + 1 if until is None else times.to_micros(until)
-        return cls(time_prefix(max(start, 0)), time_prefix(max(end, 0)))
-
 
 ALL_TIME = Span(time_prefix(0), time_prefix(times.END_OF_TIME + 1))

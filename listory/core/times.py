@@ -57,13 +57,6 @@ def to_micros(moment: datetime | str) -> int:
     return (moment - (EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // MICROSECOND
 
 
-def as_text(moment: datetime | str | None) -> str | None:
-    """A caller's bound on a read, as a request carries it."""
-    if not isinstance(moment, datetime | str | None):
-        raise InvalidInput(f"a time is a datetime or ISO 8601 text, not {safe_repr(moment)}")
-    return moment.isoformat() if isinstance(moment, datetime) else moment
-
-
 def count_to_micros(count: float, unit: TimeUnit) -> int:
     """A number of seconds (or the like) since 1970."""
     nanos = count * NANOS_PER[unit]

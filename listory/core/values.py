@@ -88,6 +88,12 @@ def checked_text(text: object, limit: int, what: str) -> str:
     return _within(str.__str__(text), limit, what)
 
 
+def parse_all(stored: list[str]) -> list[Any]:
+    """One call of the parser costs far less than one for each value."""
+    parsed: list[Any] = json.loads(f"[{','.join(stored)}]")
+    return parsed
+
+
 def _as_string(plain: object) -> str | None:
     return str(plain) if type(plain) in (str, int) else None
 

@@ -63,13 +63,19 @@ class Cache:
         # change, so no later caller joins it, and what it read is not kept.
         self._loading: dict[int, _Loads] = {}
 
-    def peek(self, key: Key) -> Any:
-        """Take the quick way to a hit. None counts as nothing, and the caller goes on to `get`."""
+    def peek(self, key: Key, is_usable: Callable[[Any], bool] | None = None) -> Any:
+        """Take the quick way to a hit. None counts as nothing, and the caller goes on to `get`.
+
+        A value that fails `is_usable` is forgotten.
+        """
         if key[0] in self._leases and self._has_lapsed(key[0]):
             return None
         try:
             value = self._entries[key].value
         except KeyError:
+            return None
+        if is_usable and not is_usable(value):
+            self.forget(key)
             return None
         self._count(key[0], hits=1, misses=0)
         return value

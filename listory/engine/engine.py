@@ -14,22 +14,25 @@ from msgspec import structs
 from listory.api.pages import PageQuery, RowPage
 from listory.api.queries import QueryRequest
 from listory.api.responses import Responses
-from listory.core import limits, times
+from listory.core import bounds, limits, times
 from listory.core.changes import Add, Removal, Row, check_add, make_row
 from listory.core.definitions import Definitions
 from listory.core.errors import InvalidInput, UnknownFeature
 from listory.core.model import Feature, Item, Kind, Moment, split_key
 from listory.core.text import safe_repr
 from listory.core.values import stored_id
+from listory.engine.aggregator import Aggregator
 from listory.engine.cache import Cache
 from listory.engine.catalog import Catalog
 from listory.engine.coherence.follower import Follower
 from listory.engine.coherence.invalidator import NO_INVALIDATOR, Invalidator
 from listory.engine.erased_ids import ErasedIds
+from listory.engine.folding import Readers
 from listory.engine.privacy.service import Privacy
 from listory.engine.probe import probe_reads
 from listory.engine.query_runner import QueryRunner
 from listory.engine.reader import Reader, memory_of_rows
+from listory.engine.spellings import Spellings
 from listory.engine.writer import Writer
 from listory.runtime.budgets import Budgets, Claim
 from listory.runtime.clock import SYSTEM_CLOCK, Clock
@@ -77,7 +80,12 @@ class Engine:
         self._writer = Writer(store, self._catalog, retry, clock, invalidator)
         self._erased = ErasedIds(store, clock, on_sweep=self._cache.clear)
         reader = partial(Reader, store, erased=self._erased, budget=budgets.reading, clock=clock)
-        self._query_reader = reader(self._cache)
+        self._query_readers = Readers(
+            reader(self._cache), reader(Cache({})), reader(Cache({}), consistent=True)
+        )
+        self._aggregator = Aggregator(
+            store, self._cache, self._erased, Spellings(store, clock), self._holding
+        )
         self._page_reader = reader(self._cache, timeout_seconds=PAGE_TIMEOUT_SECONDS)
         uncached = partial(reader, Cache({}), timeout_seconds=PAGE_TIMEOUT_SECONDS)
         self._uncached_reader, self._quorum_reader = uncached(), uncached(consistent=True)
@@ -140,7 +148,9 @@ class Engine:
     async def get_page(self, key: str, entity_id: object, query: PageQuery) -> RowPage:
         owner = stored_id(entity_id)
         feature = await self._catalog.live(key, "list")
-        return await self._page_reader.page(feature, owner, query, self._holding)
+        # No later read could use what is cached under a bound that moves.
+        reader = self._uncached_reader if bounds.is_relative(query.until) else self._page_reader
+        return await reader.page(feature, owner, query, self._holding)
 
     async def get_encoded_page(
         self, key: str, entity_id: object, query: PageQuery, encode: Callable[[RowPage], bytes]
@@ -182,7 +192,14 @@ class Engine:
     async def query(self, request: QueryRequest, seconds_spent: float = 0) -> Responses:
         """Answer the queries. Time already spent on the request counts against its deadline."""
         with Claim(self._holding) as claim:
-            runner = QueryRunner(request, self._catalog, self._query_reader, claim)
+            runner = QueryRunner(
+                request,
+                self._catalog,
+                self._query_readers,
+                self._aggregator,
+                claim,
+                self._clock.now(),
+            )
             return await runner.run(request.deadline_ms / 1000 - seconds_spent)
 
     async def add(

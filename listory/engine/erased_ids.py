@@ -1,9 +1,10 @@
 """Which of the ids that rows hold are erased: from a copy of the unswept list, or the markers."""
 
+import itertools
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from listory.core import limits
 from listory.core.changes import Row
@@ -24,6 +25,8 @@ COPY_BYTES = 32 * limits.MIB  # This holds some 200,000 short ids.
 BUCKETS_AT_ONCE = 16  # One at a time, a busy process would take many seconds over its first copy.
 TOO_LONG_SECONDS = 60.0  # A list that did not fit is tried again after this.
 _BYTES_AN_ERASURE = 100  # Its time and its place in a dict take this much, beside its id.
+
+_next_version = itertools.count().__next__
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())
@@ -57,6 +60,20 @@ class ErasedIds:
         if self._copy and now - self._read_at < unswept.REFRESH_SECONDS:
             return self._copy.times
         return None
+
+    async def awaited(self) -> ErasureTimes | None:
+        """Return the copy as `recent` does, but first wait a little for one that is on its way."""
+        if self.recent() is None and self._refresh:
+            await self._refresh.wait(DUE_SECONDS)
+        return self.recent()
+
+    def version(self, feature: Feature) -> Hashable | None:
+        """Return what changes when the feature's rows may be newly covered, if that is known."""
+        if not feature.held_types:
+            return ()
+        if self.recent() is None or self._copy is None:
+            return None
+        return tuple(map(self._copy.versions_by_type.get, sorted(feature.held_types)))
 
     async def leave_out(
         self, feature: Feature, rows: Sequence[Row], recent: ErasureTimes | None
@@ -104,6 +121,7 @@ class _Copy:
     def __init__(self, sweeps_seen: int | None) -> None:
         self.sweeps_seen = sweeps_seen
         self.times: dict[str, dict[str, int]] = {}
+        self.versions_by_type: dict[str, int] = {}  # No two copies share a version.
         self._versions: dict[int, int] = {}
         self._bytes = 0
 
@@ -127,7 +145,9 @@ class _Copy:
             until = self.times.setdefault(entity_type, {})
             if entity_id not in until:
                 self._bytes += _BYTES_AN_ERASURE + sys.getsizeof(entity_id)
-            until[entity_id] = max(erased_at, until.get(entity_id, 0))
+            if erased_at > until.get(entity_id, -1):
+                until[entity_id] = erased_at
+                self.versions_by_type[entity_type] = _next_version()
 
 
 async def rows_with_erased_ids(

@@ -12,45 +12,46 @@ from msgspec import Raw
 
 from listory.api.queries import CountRequest, ListRequest, QueryRequest, Request, ScalarRequest
 from listory.api.responses import (
-    CountResponse,
     ErrorCode,
     ErrorResponse,
-    Integers,
     Response,
     Responses,
     ScalarResponse,
 )
 from listory.core import limits
 from listory.core.changes import Row
-from listory.core.errors import InvalidInput, StoreError, Unavailable
-from listory.core.keys import Span
-from listory.core.model import Feature, Kind
+from listory.core.errors import InvalidInput, StoreError, Unavailable, UnknownFeature
+from listory.core.model import Feature
 from listory.core.text import safe_repr
-from listory.core.uuids import VALUE_LENGTHS, usual_value
-from listory.core.values import stored_id, stored_value
+from listory.core.values import stored_id
+from listory.engine.aggregator import TOO_LARGE, AggregateReader, Aggregator, Outcome
 from listory.engine.catalog import Catalog
-from listory.engine.columns import ListColumns
-from listory.engine.reader import Reader
+from listory.engine.folding import Folding, Readers
+from listory.engine.meaning.aggregates import Aggregation
+from listory.engine.meaning.counts import CountFold, counted_forms
+from listory.engine.meaning.lists import ListFold
+from listory.engine.meaning.plans import Plan, feature_keys
 from listory.runtime.budgets import Claim, Overloaded
-from listory.runtime.concurrency import run_bounded
+from listory.runtime.concurrency import SharedTask, run_bounded
 
 CONCURRENT_READS = 32
 SCALARS_PER_READ = 100
 TURN_SECONDS = 0.002  # After checking a request this long, others and its deadline get a turn.
 LOGGED_FAILURES = 3
-_BYTES_A_COUNT = 40  # A count takes this much in a dict.
-_LATE, _TOO_LARGE = ErrorResponse("deadline_exceeded"), ErrorResponse("too_large")
+_LATE = ErrorResponse("deadline_exceeded")
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())
 
 
 class _Job(NamedTuple):
-    """One read, and where among its query's responses the outcome goes."""
+    """One read, and where among its query's responses the outcomes go."""
 
     query: str
-    place: slice
+    places: Sequence[int]
     read: Callable[[], Awaitable[Sequence[Response]]]
+    # This gives the same read for one of the places, which no other list can then hold up.
+    alone: Callable[[int], "_Job"] | None = None
 
 
 class _Crowded(Exception):
@@ -61,21 +62,30 @@ class _Crowded(Exception):
 
 
 class QueryRunner:
-    """Answers one request, taking from `claim` the memory that it keeps.
+    """Answers one request as of `now`, taking from `claim` the memory that it keeps.
 
     A request that is wrong raises `InvalidInput`. A read that fails, is late or does not fit costs
     only its own entity, which gets an `ErrorResponse`.
     """
 
     def __init__(
-        self, request: QueryRequest, catalog: Catalog, reader: Reader, claim: Claim
+        self,
+        request: QueryRequest,
+        catalog: Catalog,
+        readers: Readers,
+        aggregator: Aggregator,
+        claim: Claim,
+        now: int,
     ) -> None:
         claim.resize(request.memory)
         self._queries = request.queries
         self._catalog = catalog
-        self._reader = reader
+        self._folding = Folding(readers)
+        self._aggregator = aggregator
         self._claim = claim
+        self._now = now
         self._turn_ends = time.perf_counter() + TURN_SECONDS
+        self._patience_seconds = 0.0
         self._bytes_left = limits.ANSWER_BYTES
         self._unfinished_bytes = 0  # The lists that are still being read hold this much.
         self._crowded: list[tuple[int, _Job]] = []
@@ -85,6 +95,7 @@ class QueryRunner:
         }
 
     async def run(self, timeout_seconds: float) -> Responses:
+        self._patience_seconds = timeout_seconds / 2
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_seconds):
@@ -98,141 +109,168 @@ class QueryRunner:
     async def _plan(self) -> list[_Job]:
         planned = []
         for name, query in self._queries.items():
-            kind: Kind = "scalar" if isinstance(query, ScalarRequest) else "list"
-            feature = await self._catalog.live(query.feature, kind)
             try:
-                values = []
-                if isinstance(query, CountRequest):
-                    values = await self._values(query, feature)
-                planned.append(list(self._jobs(name, query, feature, values)))
+                planned.append(await self._jobs(name, query))
+            except UnknownFeature:
+                raise
             except InvalidInput as error:
                 raise InvalidInput(f"query {safe_repr(name)}: {error}", error.reason) from None
-            if time.perf_counter() > self._turn_ends:
-                await self._give_way()
+            await self._give_way()
         # Small queries go first, so that a large one cannot use up their time.
         return [job for jobs in sorted(planned, key=len) for job in jobs]
 
+    async def _give_way(self) -> None:
+        if time.perf_counter() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.perf_counter() + TURN_SECONDS
+
+    async def _jobs(self, name: str, query: Request) -> list[_Job]:
+        if isinstance(query, ScalarRequest):
+            feature = await self._catalog.live(query.feature, "scalar")
+            return list(self._scalar_jobs(name, feature, _ids(query)))
+        features = [await self._catalog.live(key, "list") for key in feature_keys(query)]
+        via = None if query.via is None else await self._catalog.live(query.via)
+        plan = Plan.of(query, features, via, self._now)
+        read: Callable[[str], Awaitable[Sequence[Response]]]
+        if isinstance(query, ListRequest):
+            read = partial(self._list, query, plan)
+        elif isinstance(query, CountRequest):
+            values = []
+            for batch in query.value_batches():
+                values += counted_forms(batch, features[0])
+                await self._give_way()
+            read = partial(self._count, query, plan, values)
+        else:
+            reader = AggregateReader(self._aggregator, self._folding, plan, Aggregation.of(query))
+            return list(self._aggregate_jobs(name, reader, _ids(query)))
+        return [_Job(name, (at,), partial(read, one)) for at, one in enumerate(_ids(query))]
+
+    def _scalar_jobs(self, name: str, feature: Feature, ids: list[str]) -> Iterator[_Job]:
+        for start in range(0, len(ids), SCALARS_PER_READ):
+            part = slice(start, start + SCALARS_PER_READ)
+            yield _Job(name, range(len(ids))[part], partial(self._scalars, feature, ids[part]))
+
+    def _aggregate_jobs(self, name: str, reader: AggregateReader, ids: list[str]) -> Iterator[_Job]:
+        """What is cached is answered here, since a job would cost more than the hit."""
+
+        def alone(place: int) -> _Job:
+            return _Job(
+                name, (place,), partial(self._aggregates, reader.read_uncached, [ids[place]])
+            )
+
+        found = list(map(reader.cached, ids))
+        self._responses[name] = self._kept([one or _LATE for one in found])
+        absent, step = [at for at, one in enumerate(found) if one is None], reader.lists_at_once
+        for start in range(0, len(absent), step):
+            places = absent[start : start + step]
+            read = partial(self._aggregates, reader.read, [ids[at] for at in places])
+            yield _Job(name, places, read, alone if len(places) > 1 else None)
+
     async def _read_all(self, jobs: list[_Job]) -> None:
-        await run_bounded(self._do, jobs, CONCURRENT_READS)
+        await run_bounded(self._do_or_split, jobs, CONCURRENT_READS)
         for size, job in self._crowded:  # They go one at a time, so none is crowded out again.
             if size <= self._bytes_left:
                 await self._do(job)
             else:
-                self._responses[job.query][job.place] = [_TOO_LARGE]
+                self._record(job, [TOO_LARGE])
 
-    async def _values(self, query: CountRequest, feature: Feature) -> list[str]:
-        values = []
-        for batch in query.value_batches():
-            stored = [stored_value(value, feature.value_type) for value in batch]
-            values += [usual_value(one) if len(one) in VALUE_LENGTHS else one for one in stored]
-            if time.perf_counter() > self._turn_ends:
-                await self._give_way()
-        return values
-
-    async def _give_way(self) -> None:
-        await asyncio.sleep(0)
-        self._turn_ends = time.perf_counter() + TURN_SECONDS
-
-    def _jobs(
-        self, name: str, query: Request, feature: Feature, values: list[str]
-    ) -> Iterator[_Job]:
-        ids = [stored_id(entity_id) for entity_id in query.entity_ids]
-        if isinstance(query, ScalarRequest):
-            for start in range(0, len(ids), SCALARS_PER_READ):
-                place = slice(start, start + SCALARS_PER_READ)
-                yield _Job(name, place, partial(self._scalars, feature, ids[place]))
+    async def _do_or_split(self, job: _Job) -> None:
+        """If lists that are read together fail or take long, each is also tried on its own."""
+        if job.alone is None:
+            await self._do(job)
             return
-        span = Span.between(query.since, query.until)
-        read: Callable[[str], Awaitable[Sequence[Response]]]
-        if isinstance(query, ListRequest):
-            read = partial(self._list, query, feature, span)
-        else:
-            read = partial(self._count, query, feature, span, values)
-        for index, entity_id in enumerate(ids):
-            yield _Job(name, slice(index, index + 1), partial(read, entity_id))
+
+        async def do_alone(one: _Job) -> None:
+            if isinstance(self._responses[job.query][one.places[0]], ErrorResponse):
+                await self._do(one)
+
+        together = SharedTask(self._do(job))
+        try:
+            await together.wait(self._patience_seconds)
+            responses = self._responses[job.query]
+            unanswered = [at for at in job.places if isinstance(responses[at], ErrorResponse)]
+            await run_bounded(do_alone, list(map(job.alone, unanswered)), CONCURRENT_READS)
+            if not together.is_running:
+                await together.result()  # Only a bug's exception gets this far.
+        finally:
+            together.cancel()
 
     async def _do(self, job: _Job) -> None:
         await asyncio.sleep(0)  # A cached read never waits, so the deadline would not be noticed.
-        responses = self._responses[job.query]
         try:
-            responses[job.place] = await job.read()
+            self._record(job, await job.read())
         except _Crowded as crowded:
             self._crowded.append((crowded.size, job))
         except (Unavailable, StoreError) as error:
             if len(self._failures) < LOGGED_FAILURES and not isinstance(error, Overloaded):
                 self._failures.add(str(error))
             code: ErrorCode = "unavailable" if isinstance(error, Unavailable) else "store_error"
-            responses[job.place] = [ErrorResponse(code)] * len(responses[job.place])
+            self._record(job, [ErrorResponse(code)] * len(job.places))
+
+    def _record(self, job: _Job, outcomes: Sequence[Response]) -> None:
+        responses = self._responses[job.query]
+        for place, outcome in zip(job.places, outcomes, strict=True):
+            if isinstance(responses[place], ErrorResponse):  # The first answer stands.
+                responses[place] = outcome
 
     async def _scalars(self, feature: Feature, ids: list[str]) -> list[Response]:
-        responses: list[Response] = []
-        size = 0
-        for row in await self._reader.scalars(feature, ids):
-            value = row.value.encode() if row else b"null"
-            if size + len(value) > self._bytes_left:
-                responses.append(_TOO_LARGE)
-            else:
-                responses.append(ScalarResponse(Raw(value)))
-                size += len(value)
-        self._keep(size)
-        return responses
+        rows = await self._folding.readers.cached.scalars(feature, ids)
+        return self._kept(
+            [ScalarResponse(Raw(row.value.encode() if row else b"null")) for row in rows]
+        )
 
-    async def _list(
-        self, query: ListRequest, feature: Feature, span: Span, entity_id: str
-    ) -> list[Response]:
-        columns, unfinished = ListColumns(query), 0
+    async def _list(self, query: ListRequest, plan: Plan, entity_id: str) -> list[Response]:
+        fold, unfinished = ListFold(query, plan.selection), 0
 
-        def take(rows: list[Row], is_last: bool) -> bool:
+        def watch(_rows: list[Row], is_last: bool) -> bool:
             nonlocal unfinished
-            columns.add(rows)
-            if is_last or columns.is_truncated or columns.size > self._bytes_left:
+            if is_last or fold.size > self._bytes_left:
                 return False
-            self._unfinished_bytes += columns.size - unfinished
-            unfinished = columns.size
+            self._unfinished_bytes += fold.size - unfinished
+            unfinished = fold.size
             if self._unfinished_bytes > limits.ANSWER_BYTES:
-                raise _Crowded(columns.size)
-            claim.resize(columns.memory)
+                raise _Crowded(fold.size)
             return True
 
-        most = query.max_scanned if query.distinct else min(query.limit, query.max_scanned)
-        first = 2 * query.limit if query.distinct else query.limit + 1
-        with Claim(self._claim) as claim:
-            try:
-                await self._reader.scan(
-                    feature, entity_id, span, take, first, most + 1, details=query.details
-                )
-            finally:
-                self._unfinished_bytes -= unfinished
-        if columns.size > self._bytes_left:
-            return [_TOO_LARGE]
-        self._keep(columns.size)
-        return [columns.response()]
+        try:
+            await self._folding.feed(plan, entity_id, fold, self._claim, watch)
+        finally:
+            self._unfinished_bytes -= unfinished
+        if fold.size > self._bytes_left:
+            return [TOO_LARGE]
+        self._keep(fold.size)
+        return [fold.result()]
 
     async def _count(
-        self, query: CountRequest, feature: Feature, span: Span, values: list[str], entity_id: str
+        self, query: CountRequest, plan: Plan, values: list[str], entity_id: str
     ) -> list[Response]:
-        unscanned = query.max_scanned
+        fold = CountFold(query, plan.selection, values)
+        await self._folding.feed(plan, entity_id, fold, self._claim)
+        response = fold.result()
+        self._claim.grow(response.counts.itemsize * len(response.counts))
+        return [response]
 
-        def take(rows: list[Row], _is_last: bool) -> bool:
-            nonlocal unscanned
-            for row in rows[:unscanned]:
-                value = row.value
-                if value in counts:
-                    counts[value] += 1
-                elif len(value) in VALUE_LENGTHS and (usual := usual_value(value)) in counts:
-                    counts[usual] += 1
-            unscanned -= len(rows)
-            return True
+    async def _aggregates(
+        self, read: Callable[[list[str]], Awaitable[list[Outcome]]], ids: list[str]
+    ) -> list[Response]:
+        return self._kept(await read(ids))
 
-        with Claim(self._claim) as claim:
-            claim.resize(_BYTES_A_COUNT * len(values))
-            counts = dict.fromkeys(values, 0)
-            most = query.max_scanned + 1  # One more row shows whether the list goes on.
-            await self._reader.scan(feature, entity_id, span, take, most, most)
-        in_order = Integers.of([counts[value] for value in values])
-        self._claim.grow(in_order.itemsize * len(in_order))
-        return [CountResponse(in_order, truncated=unscanned < 0)]
+    def _kept(self, outcomes: Sequence[Outcome | ScalarResponse]) -> list[Response]:
+        """Return them, but for those that do not fit in the answer."""
+        responses: list[Response] = []
+        size = 0
+        for outcome in outcomes:
+            more = 0 if isinstance(outcome, ErrorResponse) else outcome.size
+            fits = size + more <= self._bytes_left
+            responses.append(outcome if fits else TOO_LARGE)
+            size += more if fits else 0
+        self._keep(size)
+        return responses
 
     def _keep(self, size: int) -> None:
         self._claim.grow(size)
         self._bytes_left -= size
+
+
+def _ids(query: Request) -> list[str]:
+    return [stored_id(entity_id) for entity_id in query.entity_ids]

@@ -59,7 +59,7 @@ class Reader:
         self, feature: Feature, entity_id: str, query: PageQuery, budget: Budget
     ) -> RowPage:
         """Return one page of a list. A long page takes its memory from `budget` as it grows."""
-        span, limit = query.span(), query.limit
+        span, limit = query.span(self._clock.now()), query.limit
         wanted = limit + 1  # One more row shows whether there is a next page.
         if limit <= ROWS_PER_QUERY:  # So few rows cannot be too large for a page.
             rows = await self.rows(feature, entity_id, span, wanted, query.details)
@@ -255,6 +255,6 @@ class _LongPage:
         return page.next is None
 
 
-def memory_of_rows(rows: list[Row]) -> int:
+def memory_of_rows(rows: Sequence[Row]) -> int:
     texts = sum(sys.getsizeof(row.value) + sys.getsizeof(row.details) for row in rows)
     return _BYTES_A_ROW * len(rows) + texts

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from listory.core.changes import Add, Row
+from listory.core.keys import Span
 from listory.core.model import Entity, Feature
 from listory.stores.records import (
     Clear,
+    Count,
     Delete,
     LetterState,
     Lookup,
@@ -29,6 +31,7 @@ class ListStore(Protocol):
     """
 
     max_add_items: int  # This many items can be written atomically.
+    lists_a_count: int  # Counting this many lists in one call is quicker than in several.
     purges_promptly: bool  # An expired row is gone within seconds. It is never served either way.
 
     async def put_items(self, adds: Sequence[Add]) -> None:
@@ -47,6 +50,18 @@ class ListStore(Protocol):
         """Return the highest `limit` rows with `low <= key < high`, descending.
 
         They may be stale unless `consistent`. Details come back empty unless they are asked for.
+        """
+
+    async def count_items(
+        self,
+        feature_key: str,
+        entity_ids: Sequence[str],
+        spans: Sequence[Span],
+        consistent: bool = False,
+    ) -> list[dict[str, Count]]:
+        """Count each list's rows in each span, without fetching them. Lists with none are left out.
+
+        It takes up to `lists_a_count` lists. The counts may be stale unless `consistent`.
         """
 
     async def find_keys(self, lookups: Sequence[Lookup], limit: int) -> list[list[bytes]]:

@@ -106,6 +106,13 @@ class Lookup(NamedTuple):
         return self._replace(at_most=oldest - 1, identity_at_most=keys.LAST_IDENTITY)
 
 
+class Count(NamedTuple):
+    """How many rows a list has in some span, and the lowest of their keys."""
+
+    rows: int
+    oldest_key: bytes
+
+
 class Clear(NamedTuple):
     """The deletion of all of a list, or of a scalar, up to a time."""
 

@@ -23,6 +23,7 @@ class TimedStore:
     def __init__(self, store: Store) -> None:
         self.put_items = _timed(store.put_items)
         self.get_items = _timed(store.get_items)
+        self.count_items = _timed(store.count_items)
         self.find_keys = _timed(store.find_keys)
         self.delete_items = _timed(store.delete_items)
         self.clear_lists = _timed(store.clear_lists)
@@ -53,6 +54,7 @@ class TimedStore:
 
         self.scan = store.scan
         self.max_add_items = store.max_add_items
+        self.lists_a_count = store.lists_a_count
         self.purges_promptly = store.purges_promptly
         self.describe = store.describe
         self.set_up_plan = store.set_up_plan

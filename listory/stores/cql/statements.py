@@ -90,6 +90,11 @@ GET_ITEMS = (
     "WHERE feature_key = ? AND entity_id = ? AND item_key >= ? AND item_key < ? LIMIT ?"
 )
 GET_VALUES = GET_ITEMS.replace(", details", "")
+COUNT_ITEMS = (
+    "SELECT entity_id, COUNT(*), MIN(item_key) FROM {keyspace}.list_items "
+    "WHERE feature_key = ? AND entity_id IN ? AND item_key >= ? AND item_key < ? "
+    "GROUP BY feature_key, entity_id"
+)
 FIND_KEYS = (
     "SELECT item_key FROM {keyspace}.list_items "
     "WHERE feature_key = ? AND entity_id = ? AND value = ? AND item_key <= ? LIMIT ?"

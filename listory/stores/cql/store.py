@@ -1,5 +1,6 @@
 """The CQL store, put together from its parts."""
 
+from listory.stores.cql.counting import CqlCounting
 from listory.stores.cql.lists import CqlLists
 from listory.stores.cql.markers import CqlMarkers
 from listory.stores.cql.metadata import CqlMetadata
@@ -10,7 +11,14 @@ from listory.stores.cql.unswept import CqlUnswept
 
 
 class CqlStore(
-    CqlLists, CqlScalars, CqlMarkers, CqlUnswept, CqlScanning, CqlMetadata, CqlProvisioning
+    CqlLists,
+    CqlCounting,
+    CqlScalars,
+    CqlMarkers,
+    CqlUnswept,
+    CqlScanning,
+    CqlMetadata,
+    CqlProvisioning,
 ):
     """A `Store` in a keyspace of ScyllaDB or Cassandra, through either driver's session.
 

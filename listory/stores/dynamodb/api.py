@@ -153,18 +153,28 @@ class Api:
         self, table: str, condition: str, values: Item, first: int = LARGEST_PAGE, **options: Any
     ) -> AsyncIterator[list[Item]]:
         """A query's pages, highest key first. `#p` stands for the partition key in `partition`."""
+        async for page in self._query(table, condition, values, first, options):
+            yield [_plain(item) for item in page["Items"]]
+
+    async def count(self, table: str, condition: str, values: Item, **options: Any) -> int:
+        """Return how many items `pages` would give, with none of them sent."""
+        pages = self._query(table, condition, values, LARGEST_PAGE, options | {"Select": "COUNT"})
+        return sum([page["Count"] async for page in pages])
+
+    async def _query(
+        self, table: str, condition: str, values: Item, size: int, options: dict[str, Any]
+    ) -> AsyncIterator[Any]:
         options |= {
             "TableName": self._tables.name(table),
             "KeyConditionExpression": condition,
             "ExpressionAttributeNames": {"#p": options.pop("partition", "owner")},
             "ExpressionAttributeValues": _placeholders(values),
-            "ScanIndexForward": False,
+            "ScanIndexForward": options.get("ScanIndexForward", False),
             "ConsistentRead": options.get("ConsistentRead", True),
         }
-        size = first
         while True:
             page = await self.call("query", Limit=size, **options)
-            yield [_plain(item) for item in page["Items"]]
+            yield page
             # Only this ends a query, since a filter can empty a page.
             if "LastEvaluatedKey" not in page:
                 return

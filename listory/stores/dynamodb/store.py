@@ -1,5 +1,6 @@
 """The DynamoDB store, put together from its parts."""
 
+from listory.stores.dynamodb.counting import DynamoCounting
 from listory.stores.dynamodb.lists import DynamoLists
 from listory.stores.dynamodb.markers import DynamoMarkers
 from listory.stores.dynamodb.metadata import DynamoMetadata
@@ -11,6 +12,7 @@ from listory.stores.dynamodb.unswept import DynamoUnswept
 
 class DynamoStore(
     DynamoLists,
+    DynamoCounting,
     DynamoScalars,
     DynamoMarkers,
     DynamoUnswept,

@@ -1,5 +1,6 @@
 """The SQLite store, put together from its parts."""
 
+from listory.stores.sqlite.counting import SqliteCounting
 from listory.stores.sqlite.lists import SqliteLists
 from listory.stores.sqlite.markers import SqliteMarkers
 from listory.stores.sqlite.metadata import SqliteMetadata
@@ -11,6 +12,7 @@ from listory.stores.sqlite.unswept import SqliteUnswept
 
 class SqliteStore(
     SqliteLists,
+    SqliteCounting,
     SqliteScalars,
     SqliteMarkers,
     SqliteUnswept,
