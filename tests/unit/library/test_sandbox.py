@@ -100,6 +100,22 @@ def test_expiry_follows_the_clock_both_ways(box):
     assert values(box) == ["old"]
 
 
+def test_windows_follow_the_clock(box):
+    def in_the_last_hour():
+        counting = listory.AggregateQuery(HISTORY, ["u1"], windows=["1h"], ops=["count"])
+        listing = listory.ListQuery(HISTORY, ["u1"], window="1h")
+        results = box.client.query({"count": counting, "list": listing})
+        return results["count"][0].windows["1h"]["count"], results["list"][0].values
+
+    read(box, "s1")
+    box.clock.advance("2h")
+    assert in_the_last_hour() == (0, [])
+    box.clock.set("2020-01-01T00:30")
+    assert in_the_last_hour() == (1, ["s1"])
+    box.producer.erase("story", "s1")
+    assert in_the_last_hour() == (0, [])
+
+
 def test_an_erasure_covers_only_up_to_the_time_that_was_set_back(box):
     read(box, "s1")
     box.clock.advance("2h")
