@@ -49,7 +49,7 @@ def duration_as_text(duration: object, argument: str) -> str:
 
 def length_of(duration: str, argument: str) -> int:
     """Return a duration in microseconds, of which it must have at least one."""
-    if not (is_relative(duration) and (length := _micros(duration))):
+    if not (is_relative(duration) and (length := _micros(duration, argument))):
         raise _not_a_duration(duration, argument)
     return length
 
@@ -63,7 +63,7 @@ def moment_of(bound: str | int, now: int, argument: str) -> int:
     if isinstance(bound, int) or _MICROSECONDS.fullmatch(bound):
         return _checked_count(int(bound), argument)
     if is_relative(bound):
-        return now - _micros(bound)
+        return now - _micros(bound, argument)
     try:
         return times.to_micros(bound)
     except InvalidInput as error:
@@ -79,8 +79,11 @@ def span_of(since: str | int | None, until: str | int | None, now: int) -> Span:
     return Span(keys.time_prefix(max(start, 0)), keys.time_prefix(max(end, 0)))
 
 
-def _micros(duration: str) -> int:
-    return times.to_duration(duration) // times.MICROSECOND
+def _micros(duration: str, argument: str) -> int:
+    try:
+        return times.to_duration(duration) // times.MICROSECOND
+    except InvalidInput as error:
+        raise InvalidInput(f"{argument}: {error}", error.reason) from None
 
 
 def _from_numpy(given: Any) -> object:
