@@ -67,6 +67,8 @@ def test_apply_creates_then_rests_then_updates(on_kafka):
         "detail_entities": {},
         "isolated": False,
         "filling": False,
+        "identity": [],
+        "description": "",
     } in features
 
 

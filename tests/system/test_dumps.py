@@ -80,7 +80,7 @@ DAMAGE = {
     "has no manifest.json": lambda dump: (dump / "manifest.json").unlink(),
     "manifest.json is damaged (": lambda dump: edit(dump / "manifest.json", b"{", b""),
     "or was edited": lambda dump: edit(dump / "manifest.json", b"user.plan", b"user.plat"),
-    "upgrade Listory": lambda dump: edit(dump / "manifest.json", b'format": 1', b'format": 2'),
+    "upgrade Listory": lambda dump: edit(dump / "manifest.json", b'format": 1', b'format": 3'),
     f"{ITEMS_FILE} is damaged": lambda dump: edit(dump / ITEMS_FILE, b"PAR1", b"PAR2"),
     "is missing": lambda dump: next(dump.glob("removal_markers*")).unlink(),
 }

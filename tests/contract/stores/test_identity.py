@@ -41,7 +41,7 @@ async def test_lookups_page_through_every_identity(store, feature, is_common, mo
 
     for limit in (1, 3):
         lookup, found = Lookup(feature.key, "u", '"s"', 5, is_common), []
-        while lookup:
+        while lookup and len(found) <= len(wanted):
             (page,) = await store.find_keys([lookup], limit)
             found += page
             lookup = lookup.below(page)
