@@ -8,6 +8,7 @@ from typing import Any
 
 from listory.config.paths import TYPE
 from listory.config.routes import Route, paths_in
+from listory.core.conditions import Condition
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.text import safe_repr, suggest
 from listory.formats.avro.types import Type
@@ -53,10 +54,18 @@ class Columns:
                 raise ConfigError(f"--rename: the schema has no field {safe_repr(field)} ({hint})")
         self._renames = {_folded(column): field for column, field in renames.items()}
         records = [t for t in types if t.kind == "record"]
+        # If a file called such a field something else, each of its rows would be a removal.
+        self._absence_removes = {
+            re.split(r"[.\[]", path)[0]
+            for route in routes
+            for path, when in route.when.items()
+            if route.removes and isinstance(when, Condition) and when(None) and path != TYPE
+        }
         self.required = [
             name
             for name in (records[0].fields if records else ())
-            if all(name in record.fields and record.fields[name].required for record in records)
+            if all(name in record.fields for record in records)
+            if name in self._absence_removes or all(r.fields[name].required for r in records)
         ]
         # An id that cannot be null says "anonymous" by being empty.
         self._blanks = {
@@ -129,7 +138,10 @@ class Columns:
         for key in self._nested_renames:
             named = _lifted(named, key)
         try:
-            return self.event(self.fields_for(tuple(named)), named.values())
+            fields = self.fields_for(tuple(named))
+            if self._absence_removes and None in fields:
+                self._refuse_doubtful_absence(named)
+            return self.event(fields, named.values())
         except InvalidInput as error:
             return error
 
@@ -169,6 +181,14 @@ class Columns:
                 raise InvalidInput(f"more than one column is named {field}")
         self._defaulted.difference_update(fields)
         return fields
+
+    def _refuse_doubtful_absence(self, columns: Collection[str]) -> None:
+        """A row may leave a null out, but one with unknown columns may have renamed it."""
+        if lacking := self._absence_removes.intersection(self.missing(columns)):
+            raise InvalidInput(
+                f"it has unknown columns and no {', '.join(sorted(lacking))}, whose absence "
+                "removes; give that as null, or use --rename"
+            )
 
     def _note_seen(self, columns: Iterable[str]) -> None:
         for name in columns:

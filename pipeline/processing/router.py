@@ -74,7 +74,8 @@ class Router:
             for test, found in bound.mismatches(event)
         ]
         whens = [entry for bound in routes for entry in bound.route.when.items()]
-        tested = [(path, value) for path, when in whens for value in named_in(when)]
+        tested: list[object] = [(path, value) for path, when in whens for value in named_in(when)]
+        tested += [(path, when) for path, when in whens if _asks_for_absence(when)]
         return [mismatch for mismatch in failed if mismatch not in tested] or failed
 
     def routes(self, writer: Schema) -> list[BoundRoute]:
@@ -105,4 +106,9 @@ class Router:
 
 
 def _is_range(when: When) -> bool:
-    return isinstance(when, Condition) and bool(when.bounds) and not when.none_of
+    is_bounded = isinstance(when, Condition) and bool(when.bounds) and not when.none_of
+    return is_bounded or _asks_for_absence(when)
+
+
+def _asks_for_absence(when: When) -> bool:
+    return isinstance(when, Condition) and when.exists is False

@@ -42,7 +42,7 @@ def test_ratings_are_filtered_and_erased_by_their_composite_id(on_kafka):
     project.append(ROUTES.replace("TOPIC", f"ratings-{uuid4().hex}"))
     project.run("apply")
     sent = project.run("send", "ratings", "-", stdin=ROWS).stdout
-    assert "No route matched rating outside { gte = 4.1 } (1 row)" in sent
+    assert "No route matched rating outside { gte = 4.1 } (1 row)." in sent
     project.run("replay", "ratings", "--feature", "member.liked")
     assert [project.values("member.liked", one) for one in ("uk:u1", "us:u1")] == [["a"], []]
     explained = json.loads(project.run("explain", "member.liked", "uk:u1", "--json").stdout)

@@ -1,5 +1,6 @@
 """A route's `when`, on each type that a schema has and across its versions."""
 
+import json
 import math
 import re
 from datetime import date, time, timedelta
@@ -11,6 +12,8 @@ import pytest
 from listory import ConfigError, InvalidInput
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.concurrency import run_blocking
+from pipeline.files.options import FileOptions
+from pipeline.files.source import Source
 from pipeline.ops.audit import AuditingInterpreter
 from tests.support.routes import ADD, AT, MICROS, MILLIS, Rig, record
 from tests.support.streams import encoder_of
@@ -174,6 +177,22 @@ def test_an_unknown_record_type_removes_nothing_through_not(rig):
 def test_a_new_record_type_that_lacks_the_field_removes_nothing(rig):
     routes = rig([record(value="int", x="int")], REMOVE + "when = { x = { exists = false } }")
     assert routes.theirs(record("New", value="int"), value=1) == []
+
+
+def test_a_file_that_renames_the_field_removes_nothing(rig, tmp_path):
+    schema = record(value="int", stars=["null", "int"])
+    schemas = rig([schema], REMOVE + "when = { stars = { not = 5 } }").interpreter.schemas
+
+    def accepted(text):
+        (file := tmp_path / "rows").write_text(text)
+        source = Source(schemas, schemas.offline_headers(), FileOptions())
+        return [row.place[-1] for row in source.records(file, lambda *_: None)]
+
+    with pytest.raises(InvalidInput, match="no header row names stars"):
+        accepted("user,value,timestamp,score\nu,1,2026-01-02,5")
+    row = {"user": "u", "value": 1, "timestamp": "2026-01-02"}
+    rows = row, row | {"score": 5}, row | {"score": 5, "stars": None}
+    assert accepted("\n".join(map(json.dumps, rows))) == ["1", "3"]
 
 
 def test_a_misspelling_that_slips_past_not_is_reported_once(rig, caplog):
