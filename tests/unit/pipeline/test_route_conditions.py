@@ -98,6 +98,9 @@ def test_a_plain_number_is_a_time_where_its_unit_is_set(rig, type_, unit, before
 def test_a_time_is_compared_in_its_writers_unit(rig):
     routes = rig([record(value="int", x=MILLIS)], ADD + "when = { x = { lte = 2026-01-02 } }")
     assert routes.theirs(record(x=NANOS, value="int"), value=1, x=MICROS * 1000)
+    when = 'timestamp_unit = "s"\nwhen = { timestamp = { gte = 2026-01-02 } }'
+    routes, older = rig([record(value="long")], ADD + when), record(value="int", timestamp="long")
+    assert routes.theirs(older, value=1, timestamp=MICROS // 10**6)
 
 
 def test_an_older_float_is_compared_as_it_was_written(rig):
