@@ -1,16 +1,19 @@
 """The asyncio client. `sync_client` holds its blocking twin."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
+from importlib.util import find_spec
 from numbers import Real
-from typing import Any, Self, TextIO, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TextIO, TypeVar, cast
 
 from listory.api.pages import PageQuery, checked_limit
 from listory.client.arrays import Arrays, Layout, Order, Side, Vocabulary
 from listory.client.backend import Backend
+from listory.client.batches import BatchReader
 from listory.client.queries import (
     CountQuery,
     ListQuery,
@@ -21,11 +24,15 @@ from listory.client.queries import (
 from listory.client.results import Results
 from listory.core import bounds, limits, times
 from listory.core.bounds import Bound
-from listory.core.errors import ConfigError, InvalidInput
+from listory.core.definitions import Definitions
+from listory.core.errors import ConfigError, InvalidInput, Unavailable
 from listory.core.model import NEVER, Consistency, EntityId, Feature, Item, Moment, Page
 from listory.core.values import ValueType
 from listory.engine.privacy.results import ErasureReceipt, Explanation, ExportSummary, Verification
 from listory.runtime.retry import Retry
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -83,6 +90,8 @@ class AsyncClient:
         self._backend = backend
         self._retry = retry
         self._deadline_ms = min(timeout * 1000, limits.DEADLINE_MS)
+        # A key is never reused and its value_type never changes, so an old copy serves.
+        self._definitions = Definitions([])
 
     async def get_list_items(
         self,
@@ -136,6 +145,45 @@ class AsyncClient:
         if deadline_ms is None:
             return await self._retry(self._backend.query, queries, self._deadline_ms)
         return await self._backend.query(queries, deadline_ms)
+
+    async def feature_table(
+        self,
+        rows: object,
+        queries: Mapping[str, Query],
+        *,
+        types: "Mapping[str, pa.DataType] | None" = None,
+        deadline_ms: float | None = None,
+    ) -> "pa.Table":
+        """The rows (Arrow, pandas, Polars or a dict of columns), with each query's columns added.
+
+        A query takes its ids, and a count its values, from a `Column` or a list of one. `types`
+        pins the types of new columns. A read that fails or is late raises. `deadline_ms` is for
+        all of the reads together; with none, each request has the timeout and is retried.
+        """
+        if not find_spec("pyarrow"):
+            raise ConfigError("feature tables need an extra: pip install 'listory[tables]'")
+        from listory.client.tables.builder import TableBuilder
+
+        allowed_ms = self._deadline_ms if deadline_ms is None else deadline_ms
+        builder = TableBuilder(rows, queries, types, allowed_ms)
+        reader = BatchReader(self._backend, self._retry, self._deadline_ms, deadline_ms)
+        try:
+            readings = builder.plan(self._definitions)
+        except InvalidInput:  # Only the current definitions may refuse a query.
+            readings = None
+        if readings is None:
+            self._definitions = Definitions(await self._features_within(deadline_ms))
+            readings = builder.plan(self._definitions)
+        await reader.read(readings)
+        return builder.build()
+
+    async def _features_within(self, deadline_ms: float | None) -> list[Feature]:
+        if deadline_ms is None:
+            return await self.list_features()
+        try:
+            return await asyncio.wait_for(self._backend.features(), deadline_ms / 1000)
+        except TimeoutError:
+            raise Unavailable("the features' definitions were not read by the deadline") from None
 
     async def get_scalar(self, feature: str, entity_id: EntityId) -> Any:
         """The entity's value, or None."""

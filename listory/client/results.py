@@ -8,6 +8,12 @@ from listory.core.text import safe_repr
 
 T = TypeVar("T")
 
+# Trying again cannot cure these failures. Any other is `Unavailable`.
+LASTING_FAILURES: dict[str, type[ListoryError]] = {
+    "store_error": StoreError,
+    "too_large": InvalidInput,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class ListResult:
@@ -98,9 +104,8 @@ def _refuse(name: str, results: list[Result]) -> NoReturn:
     if not failures:
         raise InvalidInput(f"the query {safe_repr(name)} is of another kind")
     # A lasting failure comes first, or a caller would repeat a query that cannot succeed.
-    lasting: dict[str, type[ListoryError]] = {"store_error": StoreError, "too_large": InvalidInput}
-    place = min(failures, key=lambda place: failures[place] not in lasting)
-    raise lasting.get(failures[place], Unavailable)(
+    place = min(failures, key=lambda place: failures[place] not in LASTING_FAILURES)
+    raise LASTING_FAILURES.get(failures[place], Unavailable)(
         f"part of the query {safe_repr(name)} has no result ({failures[place]}), "
         f"at entity_ids[{place}]"
     )

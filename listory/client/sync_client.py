@@ -100,6 +100,7 @@ class Client:
 
     get_list_items = _blocking(AsyncClient.get_list_items)
     query = _blocking(AsyncClient.query)
+    feature_table = _blocking(AsyncClient.feature_table)
     get_scalar = _blocking(AsyncClient.get_scalar)
     unseen = _blocking(AsyncClient.unseen)
     get_arrays = _blocking(AsyncClient.get_arrays)
