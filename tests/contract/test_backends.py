@@ -269,3 +269,13 @@ async def test_a_server_refuses_every_write_and_keeps_its_cache_to_itself(remote
             await write()
     with pytest.raises(listory.ConfigError, match="the cache is the server's"):
         remote.cache_hit_rates()
+
+
+async def test_a_cursor_goes_on_among_items_that_only_an_identity_tells_apart(client, direct):
+    await direct.create_list("user.actions", ttl="never", identity=["n"], description="Clicks.")
+    await direct.add_list_items("user.actions", "u", [Item("s", at(1), {"n": n}) for n in (1, 2)])
+    first = await client.get_list_items("user.actions", "u", limit=1, details=True)
+    rest = await client.get_list_items("user.actions", "u", cursor=first.next, details=True)
+    assert sorted(item.details["n"] for item in first + rest) == [1, 2]
+    shown = (await client.list_features())[0]
+    assert (shown.identity, shown.description) == (("n",), "Clicks.")
