@@ -20,6 +20,7 @@ from pipeline.processing.outcome import Fault
 from pipeline.transports.base import Consumer, Fetch
 from simulator.coherence_bugs import COHERENCE_BUGS
 from simulator.erasure_bugs import ERASURE_BUGS, Planted
+from simulator.query_bugs import QUERY_BUGS
 from simulator.replicas import Partition, PartitionKey, Replica
 from simulator.sessions import ProcessSession
 
@@ -161,5 +162,6 @@ BUGS: dict[str, Callable[[], Planted]] = {
         ignore_markers,
         *ERASURE_BUGS,
         *COHERENCE_BUGS,
+        *QUERY_BUGS,
     )
 }

@@ -3,11 +3,21 @@
 import random
 from dataclasses import replace
 
-from simulator.history import FOR_EVER, ROUND_SECONDS, Event, Fault, History, Kind, ReaderHabits
+from simulator.history import (
+    FOR_EVER,
+    ROUND_SECONDS,
+    Event,
+    Fault,
+    History,
+    Kind,
+    Read,
+    ReaderHabits,
+)
 
 USERS = "u1", "u2"
 TARGETS = "a", "b", "c"
 SHARERS = "", *USERS
+_ASKED_FOR: tuple[Read, ...] = "pages", "pages", "counts", "merges"
 
 # Half of the histories are a burst of adds and removals.
 _BURST_WEIGHTS: dict[Kind, int] = {
@@ -79,9 +89,10 @@ def generate(seed: int) -> History:
     # The smaller bounds hold no erasure, and one.
     history = replace(history, readers=readers, copy_bytes=chance.choice([0, 200, *[10**6] * 4]))
     if chance.random() < 0.4:
-        coherent = readers[-1]._replace(cache_seconds=60, is_coherent=True)
-        return replace(history, readers=(*readers[:-1], coherent))
-    return history
+        readers = (*readers[:-1], readers[-1]._replace(cache_seconds=60, is_coherent=True))
+    return replace(
+        history, readers=tuple(one._replace(asks_for=chance.choice(_ASKED_FOR)) for one in readers)
+    )
 
 
 def _burst(chance: random.Random, count: int, starts: list[int]) -> tuple[Event, ...]:

@@ -55,6 +55,9 @@ class Event(NamedTuple):
         return f"{self.kind} {' '.join(filter(None, parts))}, {time}"
 
 
+Read = Literal["pages", "counts", "merges"]
+
+
 class ReaderHabits(NamedTuple):
     """How one long-lived reader reads."""
 
@@ -66,6 +69,7 @@ class ReaderHabits(NamedTuple):
     # A reader with old definitions misses a new declaration, so no generated one takes this risk.
     risks_old_definitions: bool = False
     is_coherent: bool = False
+    asks_for: Read = "pages"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -75,6 +76,12 @@ class Quorum:
 
     def _get_values(self, *values: Any) -> list[Values]:
         return [row[:2] for row in self._get_items(*values)]
+
+    def _count_items(
+        self, feature: str, owners: list[str], low: bytes, high: bytes
+    ) -> list[Values]:
+        found = {one: self._get_items(feature, one, low, high, sys.maxsize) for one in owners}
+        return [(one, len(rows), rows[-1][0]) for one, rows in found.items() if rows]
 
     def _find_keys(
         self, feature: str, owner: str, value: str, highest: bytes, limit: int

@@ -15,19 +15,19 @@ from listory.engine.coherence.follower import LEASE_SECONDS, Follower
 from listory.engine.engine import Engine
 from listory.engine.unswept import REFRESH_SECONDS
 from listory.runtime.retry import FOREVER
+from simulator import queries
 from simulator.clock import to_micros, to_seconds
 from simulator.history import FOR_EVER, Event, Fault, ReaderHabits
 from simulator.invalidations import SimulatedFeed, invalidator_of
 from simulator.model import SCALAR, Item, added_items, expected_items
 from simulator.process import Process
 from simulator.project import project
+from simulator.queries import Shown
 from simulator.sessions import ProcessSession
 from simulator.world import World
 
 PAUSE_SECONDS = 0.6  # This is the mean time between two reads.
 _FRAILTY = 0.2
-
-Shown = tuple[int | None, str]  # It is a time and a value. A scalar is read without its time.
 
 
 class LiveReader(Process):
@@ -90,7 +90,15 @@ class LiveReader(Process):
     async def _read_and_judge(self, feature: str, owner: str) -> None:
         began_at = self.world.clock.seconds
         with suppress(Unavailable, UnknownFeature):  # A read may fail, but not be wrong.
-            self._judge(feature, owner, await self._read(feature, owner), began_at)
+            if feature == SCALAR or self._habits.asks_for == "pages":
+                self._judge(feature, owner, await self._read(feature, owner), began_at)
+            elif self._habits.asks_for == "counts":
+                now = self.clock.now()
+                counts = await queries.counts(self._engine, feature, owner)
+                self._judge_counts(feature, owner, counts, began_at, now)
+            else:
+                for place, shown in (await queries.merged(self._engine, feature, owner)).items():
+                    self._judge(*place, shown, began_at)
 
     async def _read(self, feature: str, owner: str) -> list[Shown]:
         engine, habits = self._engine, self._habits
@@ -137,11 +145,42 @@ class LiveReader(Process):
             ):
                 world.report(f"{self.name} shows {meant[-1]}, which was removed")
         unmatched = shown.copy()  # Items that only their identities tell apart are shown alike.
-        for item in sorted(expected_items(ledger.sent, world.clock.seconds)):
-            is_due = item[:2] == (feature, owner) and ledger.is_checked(item, by=began_at - age)
-            if not is_due:
-                continue
+        for item in self._due(feature, owner, began_at):
             if match := next((one for one in unmatched if is_shown_as(item, *one)), None):
                 unmatched.remove(match)
             else:
                 world.report(f"{self.name} leaves out {item}")
+
+    def _judge_counts(
+        self, feature: str, owner: str, counts: dict[str, int], began_at: float, now: int
+    ) -> None:
+        """Each count lies between the items that a page must show and those that it may."""
+        world, ledger, age = self.world, self.world.ledger, self._age
+        world.reads += 1
+        world.note(self.name, f"counts {feature} of {owner}, from {began_at:.3f}: {counts}")
+        allowed = [
+            item
+            for item in added_items(ledger.sent)
+            if item[:2] == (feature, owner)
+            and not ledger.forbids(item, began_at, age, self._is_eraser)
+            and (world.abandoned_deletes or not ledger.is_removed(item, began_at - age))
+        ]
+        for window, count in counts.items():
+            least, most = (
+                sum(to_micros(item.at) >= now - queries.WINDOWS[window] for item in items)
+                for items in (self._due(feature, owner, began_at), allowed)
+            )
+            if not least <= count <= most:
+                world.report(
+                    f"{self.name} counts {count} in {window} of {feature} of {owner}, "
+                    f"not {least} to {most}"
+                )
+
+    def _due(self, feature: str, owner: str, began_at: float) -> list[Item]:
+        """Return the items that a read which began then must show."""
+        ledger = self.world.ledger
+        return [
+            item
+            for item in sorted(expected_items(ledger.sent, self.world.clock.seconds))
+            if item[:2] == (feature, owner) and ledger.is_checked(item, by=began_at - self._age)
+        ]

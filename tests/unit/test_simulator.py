@@ -62,6 +62,7 @@ def scenario(*events, later=None, faults=None, reader=None, **settings):
 
 
 COHERENT = ReaderHabits(cache_seconds=60, is_coherent=True)
+COUNTING = ReaderHabits(cache_seconds=60, asks_for="counts")
 
 # Each mistake has a history aimed at it, since random ones can take thousands to meet it.
 EXPOSED_BY = {
@@ -122,6 +123,9 @@ EXPOSED_BY = {
     "keep-the-cache-through-a-gap": scenario(
         follow(-1), follow(0, 4), faults={"timeout": 0.3}, reader=COHERENT
     ),
+    "count-unswept-rows": scenario(view(), take_down(1), reader=ReaderHabits(asks_for="counts")),
+    "keep-a-count-through-an-erasure": scenario(view(), take_down(9), reader=COUNTING),
+    "freeze-a-cached-window": scenario(follow(0), follow(-1, 5), reader=COUNTING),
 }
 
 

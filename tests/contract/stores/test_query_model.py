@@ -1,4 +1,4 @@
-"""Every kind of query equals a model of it on every store, through removals, erasures and expiry."""
+"""Every kind of query equals its model on every store, through removals, erasures and expiry."""
 
 import json
 import random
