@@ -14,6 +14,7 @@ from pathlib import Path
 import listory
 from bench import (
     access,
+    aggregates,
     baseline,
     cluster,
     erasure,
@@ -38,6 +39,7 @@ SUITES: dict[str, Callable[[Stage], Tables]] = {
     "skew": ingest.run_skewed,
     "removals": removals.run,
     "reads": reads.run,
+    "aggregates": aggregates.run,
     "mixed": mixed.run,
     "following": following.run,
     "operations": operations.run,

@@ -19,14 +19,14 @@ Contenders = dict[str, Callable[[int], Run]]
 TIMER_SECONDS = 0.002  # how late an idle loop's timer may be
 
 
-def interleaved(contenders: Contenders, runs: int) -> dict[str, Figures]:
+def interleaved(contenders: Contenders, runs: int, warms_up: bool = True) -> dict[str, Figures]:
     """Each is given the number of its run, and run 0 is a warm-up."""
     taken = defaultdict(list)
-    for run in range(1 + runs):
+    for run in range(0 if warms_up else 1, 1 + runs):
         for name, measure in contenders.items():
             print(f"  {f'run {run}' if run else 'warm-up'}: {name}", file=sys.stderr, flush=True)
             taken[name].append(measure(run))
-    return {name: _summary(rest) for name, (_, *rest) in taken.items()}
+    return {name: _summary(its[-runs:]) for name, its in taken.items()}
 
 
 def on_loop(
@@ -47,7 +47,7 @@ def _summary(runs: Sequence[Run]) -> Figures:
             pooled = percentiles([seconds for calls in values for seconds in calls])
             summary |= {key.removesuffix("latency") + name: pooled[name] for name in pooled}
             continue
-        is_worst = key.endswith(("peak_mb", "bypassed"))
+        is_worst = key.endswith(("peak_mb", "bypassed", "timed_out_percent"))
         summary[key] = round(max(values) if is_worst else statistics.median(values), 3)
         if key == "per_second":
             summary |= {"slowest": round(min(values)), "fastest": round(max(values))}

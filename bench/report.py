@@ -26,6 +26,8 @@ HEADINGS = {
     "p95_ms": "p95, ms",
     "p99_ms": "p99, ms",
     "calls": "Calls",
+    "calls_a_run": "Calls in a run",
+    "timed_out_percent": "Timed out, %",
     "rate": "Calls a second",
     "hit_percent": "Cache hits, %",
     "bypassed": "Reads bypassed",
@@ -57,6 +59,10 @@ REMOVALS, READS, FRESHNESS = "Removals by value", "HTTP reads of 50 items", "Pro
 MIXED, VISIBLE = "HTTP reads of Zipf users, with adds", "Until visible through the cache"
 FOLLOWED_RATE, FOLLOWING_PERCENT = 100_000, 10
 FOLLOWING = f"Following {FOLLOWED_RATE:,} changes a second"
+CANDIDATES = "Three windows of counts for the candidates"
+FETCH, COUNT, CACHED = "fetch", "count", "cached "
+# Each is a way to count, the way that it must beat, and by how many times.
+COUNT_GOALS = (COUNT, FETCH, 5), (CACHED + COUNT, FETCH, 25), (CACHED + COUNT, CACHED + FETCH, 25)
 _PACKED = "Quix Streams, packed"
 GOALS = [
     _rate("Ingest against Quix Streams, single reads", SINGLE, "Quix Streams", 4, 5),
@@ -97,12 +103,13 @@ LONG_LIST_RATIO, WORKER_MB, VISIBLE_MS = 1.5, 250, 100
 SCAN_MEMORY_RATIO = 1.25  # Bounded caches may still be filling in the smaller run.
 
 
-def verdicts(tables: Tables) -> Iterator[dict[str, object]]:
-    def verdict(name: str, found: float, bound: float, is_ceiling: bool) -> dict[str, object]:
-        met = found <= bound if is_ceiling else found >= bound
-        goal = f"at {'most' if is_ceiling else 'least'} {bound:g}"
-        return {"name": name, "found": round(found, 2), "goal": goal, "met": met}
+def verdict(name: str, found: float, bound: float, is_ceiling: bool) -> dict[str, object]:
+    met = found <= bound if is_ceiling else found >= bound
+    goal = f"at {'most' if is_ceiling else 'least'} {bound:g}"
+    return {"name": name, "found": round(found, 2), "goal": goal, "met": met}
 
+
+def verdicts(tables: Tables) -> Iterator[dict[str, object]]:
     for goal in GOALS:
         table = tables.get(goal.table, {})
         for suffix, bound in zip(("", " fast"), goal.bounds, strict=True):
@@ -116,6 +123,7 @@ def verdicts(tables: Tables) -> Iterator[dict[str, object]]:
         if rate := figures["per_second"]:  # A source that fell short must not flatter the server.
             percent = figures["core_percent"] * max(1, FOLLOWED_RATE / rate)
             yield verdict(f"{FOLLOWING}, {name}, % of a core", percent, FOLLOWING_PERCENT, True)
+    yield from _of_counts(tables.get(CANDIDATES, {}))
     if lengths := tables.get("The newest 50 items"):
         shortest, *_, longest = (name for name in lengths if name.startswith("of "))
         ratio = lengths[longest]["p50_ms"] / lengths[shortest]["p50_ms"]
@@ -129,6 +137,13 @@ def verdicts(tables: Tables) -> Iterator[dict[str, object]]:
             few, many = (one["peak_mb"] for name, one in scans.items() if name.startswith(command))
             name = f"The peak MB of a {command} of ten times the rows"
             yield verdict(name, many / few, SCAN_MEMORY_RATIO, True)
+
+
+def _of_counts(table: dict[str, Figures]) -> Iterator[dict[str, object]]:
+    for place in dict.fromkeys(name.partition(": ")[0] for name in table):
+        for ours, theirs, least in COUNT_GOALS:
+            ratio = table[f"{place}: {theirs}"]["p50_ms"] / table[f"{place}: {ours}"]["p50_ms"]
+            yield verdict(f"{place}: a {ours} against a {theirs}", ratio, least, False)
 
 
 def markdown(tables: Tables) -> str:

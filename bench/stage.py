@@ -24,6 +24,8 @@ from listory import AsyncClient, Client
 from listory.client.store_backend import StoreBackend
 from listory.config import Settings
 from listory.config.store_urls import parse_cql_url
+from listory.core import limits
+from listory.engine.cache import Cache
 from listory.engine.engine import Engine
 from listory.kafka import clients
 from listory.runtime.concurrency import run_blocking
@@ -91,10 +93,13 @@ class Stage:
         with_topics: bool = True,
         history: str = "",
         cql: str = "",
+        features: str = "",
+        store: str | None = None,
     ) -> Iterator[Project]:
         """The starter without its declarations, applied, with topics and groups of its own.
 
-        `history` and `cql` are more lines for the reading history's table and for `[cql]`.
+        `history` and `cql` are more lines for the reading history's table and for `[cql]`, and
+        `features` are more tables. `store` takes the place of the stage's keyspace.
         """
         with ExitStack() as cleanup:
             project = Project(next(self._folders), show_logs=False)
@@ -104,7 +109,8 @@ class Stage:
                 project.edit('"reading_history"', '"reading_history"\nvalue_entity = "story"')
             project.edit('"reading_history"', f'"reading_history"\n{history}')
             project.use(self.servers.kafka, prefix="bench_")
-            project.edit("sqlite:///listory.db", self.store)
+            project.edit("sqlite:///listory.db", store or self.store)
+            project.append(features)
             # A paused worker must not lose its partitions while its topic is filled.
             project.append(f'[cql]\ndriver = "{driver}"\n{cql}\n[worker]\nsession_timeout = "120s"')
             if with_topics:
@@ -159,9 +165,12 @@ class Stage:
         asyncio.run(execute())
 
 
-def client_of(project: Project) -> AsyncClient:
-    """Return a client on the project's store, through the project's driver."""
-    return AsyncClient(StoreBackend(Engine(configured_store(project.settings))), BRIEFLY)
+def client_of(project: Project, timeout: float = limits.DEFAULT_TIMEOUT_SECONDS) -> AsyncClient:
+    """Return a client on the project's store, with the project's driver and cache."""
+    settings = project.settings
+    cache = Cache(settings.cached, settings.cache_bytes, coherent=settings.coherent)
+    engine = Engine(configured_store(settings, timeout), cache=cache)
+    return AsyncClient(StoreBackend(engine), BRIEFLY, timeout)
 
 
 def peer_programs(name: str) -> Path:

@@ -9,7 +9,9 @@ from uuid import uuid4
 import pytest
 
 from bench import access, measure, report
+from bench.aggregates import candidates
 from bench.stage import Plan
+from listory.runtime.clock import SYSTEM_CLOCK
 from tests.support.project import ROOT
 from tests.system.test_secured import PASSWORD, secured, variables  # noqa: F401
 
@@ -44,6 +46,7 @@ def test_the_reads_suite_judges_both_drivers(project, servers):
         ("ingest", 2, 2),
         ("skew", 1, 0),
         ("removals", 1, 2),
+        ("aggregates", 5, 18),
         ("mixed", 2, 8),
         ("following", 1, 3),
         ("freshness", 1, 4),
@@ -104,6 +107,22 @@ def test_the_cost_of_following_is_judged_at_the_full_rate():
     }
     found = [(one["found"], one["met"]) for one in report.verdicts({report.FOLLOWING: table})]
     assert found == [(6, True), (12, False)]
+
+
+def test_a_cached_count_is_judged_against_both_fetches():
+    times = {"fetch": 500, "count": 125, "cached fetch": 100, "cached count": 5}
+    table = {f"SQLite, HTTP: {way}": {"p50_ms": ms} for way, ms in times.items()}
+    found = [(one["found"], one["met"]) for one in report.verdicts({report.CANDIDATES: table})]
+    assert found == [(4, False), (100, True), (20, False)]
+
+
+def test_a_wrong_count_stops_the_aggregates_suite():
+    now = SYSTEM_CLOCK.now()
+    stories = {"s1": [now - hours * candidates.HOUR for hours in (200, 100, 12, 0)]}
+    candidates.check(stories, (now, [[1, 2, 3]]))
+    for wrong in (1, 3):
+        with pytest.raises(SystemExit, match=f"the 1d count of s1 is {wrong}"):
+            candidates.check(stories, (now, [[1, wrong, 3]]))
 
 
 def test_percentiles_are_of_all_the_runs_calls_but_the_warm_ups():
