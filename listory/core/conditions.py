@@ -15,7 +15,7 @@ from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
-from listory.core import limits, times
+from listory.core import times
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr, suggest
 
@@ -167,8 +167,6 @@ def _constants(given: object) -> tuple[Constant, ...]:
         return (constant(given),)
     if not given:
         raise InvalidInput("a condition's list of values is empty")
-    if len(given) > limits.CONDITION_VALUES:
-        raise limits.exceeded("a condition", limits.CONDITION_VALUES, "values")
     return tuple(map(constant, given))
 
 

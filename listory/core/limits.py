@@ -28,7 +28,6 @@ QUERY_VALUES = 10_000
 QUERY_COUNTS = 1_000_000  # This bounds entities times values, over the whole request.
 QUERY_BYTES = 4 * MIB
 CONDITIONS = 16  # A query's `where` may test this many details.
-CONDITION_VALUES = 10_000
 WHERE_VALUES = 1000
 AGGREGATE_WINDOWS = 8
 AGGREGATE_BYTES = 32 * MIB  # One list's groups and distinct values may take this much memory.
