@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from listory.client.arrays import Arrays
+from listory.client.arrays import Arrays, Channel
 from listory.client.queries import AggregateQuery, Column, CountQuery, ListQuery, ScalarQuery
 from listory.client.results import (
     AggregateResult,
@@ -37,6 +37,7 @@ __all__ = [
     "AggregateResult",
     "Arrays",
     "AsyncClient",
+    "Channel",
     "Client",
     "Column",
     "ConfigError",

@@ -3,7 +3,15 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from datetime import datetime, timedelta
 from functools import partial
 from importlib.util import find_spec
@@ -11,9 +19,9 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TextIO, TypeVar, cast
 
 from listory.api.pages import PageQuery, checked_limit
-from listory.client.arrays import Arrays, Layout, Order, Side, Vocabulary
+from listory.client.arrays import Arrays, Channels, Layout, Order, Side, Vocabulary, named_channels
 from listory.client.backend import Backend
-from listory.client.batches import BatchReader
+from listory.client.batches import BatchReader, Reading
 from listory.client.queries import (
     CountQuery,
     ListQuery,
@@ -21,13 +29,14 @@ from listory.client.queries import (
     ScalarQuery,
     listed,
 )
-from listory.client.results import Results
+from listory.client.results import ListResult, Results
 from listory.core import bounds, limits, times
-from listory.core.bounds import Bound
+from listory.core.bounds import Bound, Duration
 from listory.core.definitions import Definitions
 from listory.core.errors import ConfigError, InvalidInput, Unavailable
 from listory.core.model import NEVER, Consistency, EntityId, Feature, Item, Moment, Page
-from listory.core.values import ValueType
+from listory.core.text import safe_repr
+from listory.core.values import ValueType, stored_id
 from listory.engine.privacy.results import ErasureReceipt, Explanation, ExportSummary, Verification
 from listory.runtime.retry import Retry
 
@@ -41,7 +50,6 @@ log = logging.getLogger(__name__)
 RETRIES = 2
 KEY_VARIABLE = "LISTORY_API_KEY"
 ITERATOR_PAGE = 500
-ARRAY_ITEMS_A_CALL = 50_000
 
 
 def connect_async(
@@ -192,51 +200,70 @@ class AsyncClient:
 
     async def unseen(
         self,
-        feature: str,
+        feature: str | Sequence[str],
         entity_id: EntityId,
         candidates: Iterable[T],
         *,
         cap: int = 1,
         since: "Bound | None" = None,
+        window: "Duration | None" = None,
+        where: Mapping[str, Any] | None = None,
+        via: str | None = None,
         max_scanned: int = limits.SCANNED_ITEMS,
     ) -> list[T]:
         """The candidates that the list holds fewer than `cap` times, in their order.
 
         Raises rather than guess, if the list is longer than `max_scanned`.
         """
-        query = CountQuery(feature, [entity_id], candidates, since=since, max_scanned=max_scanned)
+        ask = partial(CountQuery, since=since, window=window, where=where, via=via)
+        query = ask(feature, [entity_id], candidates, max_scanned=max_scanned)
         (result,) = await self._whole(query, Results.counts)
         return result.unseen(cap)
 
     async def get_arrays(
         self,
-        feature: str,
+        feature: str | Sequence[str],
         entity_ids: Iterable[EntityId],
         length: int,
         *,
         since: "Bound | None" = None,
         until: "Bound | None" = None,
+        window: "Duration | None" = None,
+        where: Mapping[str, Any] | None = None,
+        via: str | None = None,
         distinct: bool = False,
+        max_scanned: int = limits.DEFAULT_SCANNED_ITEMS,
         order: Order = "oldest_first",
         padding: Side = "left",
         pad_id: int = 0,
         vocabulary: Vocabulary | None = None,
         unknown_id: int | None = None,
+        channels: Channels | None = None,
     ) -> Arrays:
         """Each entity's newest `length` items, as padded NumPy arrays.
 
         Values that are not integers need a `vocabulary`: a mapping or a function to their ids.
+        `channels` names details to lay out likewise, or maps each to a `Channel`.
         """
         length = checked_limit(length, "length")
-        layout = Layout(length, order, padding, pad_id, vocabulary, unknown_id)
-        ids = listed(entity_ids, "entity_ids")
-        step = min(limits.QUERY_ENTITIES, ARRAY_ITEMS_A_CALL // length)
-        ask = partial(ListQuery, feature, limit=length, since=since, until=until, distinct=distinct)
-        results = []
-        for start in range(0, len(ids), step):
-            results += await self._whole(ask(ids[start : start + step]), Results.lists)
-        if any(result.truncated and len(result.values) < length for result in results):
-            raise InvalidInput("a list was cut short of `length`; narrow `since`", "over_limit")
+        named = named_channels(channels)
+        layout = Layout(length, order, padding, pad_id, vocabulary, unknown_id, named)
+        ask = partial(ListQuery, since=since, until=until, window=window, where=where, via=via)
+        ask = partial(ask, limit=length, distinct=distinct, max_scanned=max_scanned)
+        query = ask(feature, [], details=layout.needs_details)
+        ids = [stored_id(one) for one in listed(entity_ids, "entity_ids")]
+        reading = Reading.of(str(feature), query, self._deadline_ms)
+        reading.wanted = {one: set() for one in ids}
+        await BatchReader(self._backend, self._retry, self._deadline_ms).read([reading])
+        results = [cast(ListResult, reading.results[one]) for one in ids]
+        for entity_id, result in zip(ids, results, strict=True):
+            if result.truncated and len(result.values) < length:
+                cause = f", or names over {limits.VIA_LISTS:,} lists in `via`" if via else ""
+                raise InvalidInput(
+                    f"a list was cut short of `length`, as {safe_repr(entity_id)} has more than "
+                    f"max_scanned items{cause}; narrow `since` or `window`, or raise max_scanned",
+                    "over_limit",
+                )
         return layout.arrays(results)
 
     async def list_features(self) -> list[Feature]:

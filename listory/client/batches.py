@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from listory.api.queries import Request
+from listory.api.queries import ListRequest, Request
 from listory.client.backend import Backend
-from listory.client.queries import CountQuery, ListQuery, Query, to_request
+from listory.client.queries import CountQuery, Query, to_request
 from listory.client.results import LASTING_FAILURES, CountResult, Failure, Result, Results
 from listory.core import limits
 from listory.core.errors import Unavailable
@@ -22,6 +22,9 @@ from listory.runtime.concurrency import run_bounded
 from listory.runtime.retry import Retry
 
 CONCURRENT_REQUESTS = 3
+# A ranker's call goes whole. The requests of a larger one are smaller, so that each is in time.
+WHOLE_READS, WHOLE_ITEMS = 10_000, 500_000
+PART_READS, PART_ITEMS = 1000, 50_000
 _SPARE_BYTES = 64  # This is room for a query's punctuation, and for the number of its part.
 
 
@@ -41,11 +44,9 @@ class _Load(NamedTuple):
         return all(map(le, self, room))
 
 
-# A ranker's call goes whole. The requests of a larger one are smaller, so that each is in time.
-_WHOLE = _Load(
-    limits.QUERIES, 10_000, 500_000, limits.QUERY_COUNTS, limits.QUERY_BYTES - _SPARE_BYTES
-)
-_PARTIAL = _WHOLE._replace(reads=limits.QUERY_ENTITIES, items=50_000)
+def _room(reads: int, items: int) -> _Load:
+    size = limits.QUERY_BYTES - _SPARE_BYTES
+    return _Load(limits.QUERIES, reads, items, limits.QUERY_COUNTS, size)
 
 
 @dataclass(eq=False)
@@ -78,8 +79,8 @@ class _Part(NamedTuple):
     values: list[str]
 
     def load(self) -> _Load:
-        query, reads = self.reading.query, len(self.entity_ids)
-        items = reads * int(query.limit) if isinstance(query, ListQuery) else 0
+        request, reads = self.reading.request, len(self.entity_ids)
+        items = reads * int(request.limit) if isinstance(request, ListRequest) else 0
         size = len(json.dumps([self.reading.name, self.entity_ids, self.values]))
         size += len(self.reading.text) + _SPARE_BYTES
         return _Load(1, reads, items, reads * len(self.values), size)
@@ -133,9 +134,9 @@ class BatchReader:
     async def read(self, readings: Iterable[Reading]) -> None:
         """Give each reading all of its results, or raise."""
         parts = [part for reading in readings for part in _parts(reading)]
-        requests = _packed(parts, _WHOLE)
+        requests = _packed(parts, _room(WHOLE_READS, WHOLE_ITEMS))
         if len(requests) > 1:
-            requests = _packed(parts, _PARTIAL)
+            requests = _packed(parts, _room(PART_READS, PART_ITEMS))
         await run_bounded(self._complete, requests, CONCURRENT_REQUESTS)
 
     async def _complete(self, request: list[_Part]) -> None:
@@ -144,7 +145,7 @@ class BatchReader:
             left = requests.pop()
             answered = await self._retry(self._attempt, left)
             # What an answer had no room for goes in requests of the size that did fit.
-            requests += _packed(left, _PARTIAL._replace(reads=min(answered, _PARTIAL.reads)))
+            requests += _packed(left, _room(min(answered, PART_READS), PART_ITEMS))
 
     async def _attempt(self, parts: list[_Part]) -> int:
         """Leave in `parts` what has no result yet. Return how many reads were answered."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
+from listory.api.pages import checked_limit
+from listory.client.arrays import Arrays, Channels, Layout, Order, Side, Vocabulary, named_channels
 from listory.core.errors import InvalidInput, ListoryError, StoreError, Unavailable
 from listory.core.text import safe_repr
 
@@ -84,6 +86,24 @@ class Results(dict[str, list[Result]]):
 
     def lists(self, name: str) -> list[ListResult]:
         return self._whole(name, ListResult)
+
+    def arrays(
+        self,
+        name: str,
+        length: int,
+        *,
+        order: Order = "oldest_first",
+        padding: Side = "left",
+        pad_id: int = 0,
+        vocabulary: Vocabulary | None = None,
+        unknown_id: int | None = None,
+        channels: Channels | None = None,
+    ) -> Arrays:
+        """The newest `length` items of each list, laid out as by `get_arrays`."""
+        length = checked_limit(length, "length")
+        named = named_channels(channels)
+        layout = Layout(length, order, padding, pad_id, vocabulary, unknown_id, named)
+        return layout.arrays(self.lists(name))
 
     def counts(self, name: str) -> list[CountResult]:
         return self._whole(name, CountResult)

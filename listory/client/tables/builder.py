@@ -9,7 +9,7 @@ from listory.api.queries import AggregateRequest, Request, ScalarRequest
 from listory.client.batches import Reading
 from listory.client.queries import CountQuery, Query
 from listory.client.results import CountResult, Result
-from listory.client.tables.columns import Definition, Output, outputs_of
+from listory.client.tables.columns import CheckedQuery, Output, outputs_of
 from listory.client.tables.rows import Rows
 from listory.core.definitions import Definitions
 from listory.core.errors import InvalidInput
@@ -49,15 +49,15 @@ class TableBuilder:
 
     def plan(self, definitions: Definitions) -> list[Reading]:
         """Return what is to be read. Queries that differ only in ids or values share a reading."""
-        defined = {}
+        checked = {}
         for name, reading in self._readings.items():
             try:
-                defined[name] = _define(reading.request, definitions)
-                self._keys[name] = self._keys_of(self._queries[name], defined[name])
+                checked[name] = _checked(reading.request, definitions)
+                self._keys[name] = self._keys_of(self._queries[name], checked[name])
             except InvalidInput as error:
                 error.args = (f"query {safe_repr(name)}: {error}",)
                 raise
-        self._outputs = outputs_of(defined, self._types, self._rows.table.column_names)
+        self._outputs = outputs_of(checked, self._types, self._rows.table.column_names)
         shared: dict[str, Reading] = {}
         for name, own in self._readings.items():
             reading = self._readings[name] = shared.setdefault(own.text, own)
@@ -78,22 +78,22 @@ class TableBuilder:
                 table = table.append_column(output.name, _spread(output.array(results), indices))
         return table
 
-    def _keys_of(self, query: Query, definition: Definition) -> list[Key]:
+    def _keys_of(self, query: Query, checked: CheckedQuery) -> list[Key]:
         entity_ids = self._rows.entity_ids(query.entity_ids)
         if not isinstance(query, CountQuery):
             return entity_ids
-        values = self._rows.values(query.values, definition.features[0].value_type)
+        values = self._rows.values(query.values, checked.features[0].value_type)
         return [pair if all(pair) else None for pair in zip(entity_ids, values, strict=True)]
 
 
-def _define(request: Request, definitions: Definitions) -> Definition:
+def _checked(request: Request, definitions: Definitions) -> CheckedQuery:
     if isinstance(request, ScalarRequest):
-        return Definition(request, [definitions.live(request.feature, "scalar")], None)
+        return CheckedQuery(request, [definitions.live(request.feature, "scalar")], None)
     features = [definitions.live(key, "list") for key in feature_keys(request)]
     via = None if request.via is None else definitions.live(request.via)
     if isinstance(request, AggregateRequest):
         Aggregation.of(request)  # This checks its ops.
-    return Definition(request, features, Plan.of(request, features, via, SYSTEM_CLOCK.now()))
+    return CheckedQuery(request, features, Plan.of(request, features, via, SYSTEM_CLOCK.now()))
 
 
 def _result(reading: Reading, key: Key) -> Result | None:

@@ -43,7 +43,7 @@ class Output(NamedTuple):
             ) from None
 
 
-class Definition(NamedTuple):
+class CheckedQuery(NamedTuple):
     """A query, checked against the features that it names. A scalar's has no plan."""
 
     request: Request
@@ -52,7 +52,7 @@ class Definition(NamedTuple):
 
 
 def outputs_of(
-    queries: Mapping[str, Definition], types: Mapping[str, pa.DataType], existing: Sequence[str]
+    queries: Mapping[str, CheckedQuery], types: Mapping[str, pa.DataType], existing: Sequence[str]
 ) -> dict[str, list[Output]]:
     """Return each query's columns. Raise if a name is taken, or if `types` names no column."""
     if not isinstance(types, Mapping) or not all(
@@ -81,7 +81,7 @@ def outputs_of(
     return outputs
 
 
-def _outputs(name: str, query: Definition, types: Mapping[str, pa.DataType]) -> Iterator[Output]:
+def _outputs(name: str, query: CheckedQuery, types: Mapping[str, pa.DataType]) -> Iterator[Output]:
     request, features, plan = query
     if plan is None:
         yield Output(name, _value_type(name, features, name in types), attrgetter("value"))

@@ -3,6 +3,7 @@
 pyarrow's own conversion would take true for 1.0, cut 1.5 to 1 and split text into letters.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, chain
 from types import NoneType
@@ -55,20 +56,23 @@ def _array(values: Sequence[Any], wanted: pa.DataType) -> pa.Array:
         example = next(one for one in values if one is not None)
         raise Mismatch(f"holds {safe_repr(example)}, which is not of type {wanted}")
     array = pa.array(values, _PLAIN[kind])
-    return array if is_open or array.type == wanted else array.cast(wanted)
+    return array if is_open or array.type == wanted else _cast(array, wanted)
+
+
+def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    cast = array.cast(wanted)
+    if pa.types.is_floating(wanted) and not all(map(math.isfinite, cast.drop_null().to_pylist())):
+        raise Mismatch(f"holds a value that is no finite number of type {wanted}")
+    return cast
 
 
 def _lists(values: Sequence[Any], wanted: pa.DataType) -> pa.Array:
     items = _array(list(chain.from_iterable(filter(None, values))), wanted.value_type)
     offsets = pa.array([0, *accumulate(len(one or ()) for one in values)], pa.int32())
     array = pa.ListArray.from_arrays(offsets, items, mask=_nulls(values))
-    is_plain = isinstance(wanted, pa.ListType)
-    return array if is_plain else array.cast(_holding(wanted, items.type))
-
-
-def _holding(wanted: pa.DataType, item: pa.DataType) -> pa.DataType:
-    is_large = isinstance(wanted, pa.LargeListType)
-    return pa.large_list(item) if is_large else pa.list_(item, wanted.list_size)
+    # A pinned list may be large, or of a fixed size.
+    is_known = items.type == wanted.value_type
+    return array.cast(wanted) if is_known and array.type != wanted else array
 
 
 def _structs(values: Sequence[Any], wanted: pa.DataType) -> pa.Array:
@@ -78,7 +82,8 @@ def _structs(values: Sequence[Any], wanted: pa.DataType) -> pa.Array:
         _array([one.get(field.name) if one else None for one in values], field.type)
         for field in wanted
     ]
-    return pa.StructArray.from_arrays(members, wanted.names, mask=_nulls(values))
+    fields = [field.with_type(one.type) for field, one in zip(wanted, members, strict=True)]
+    return pa.StructArray.from_arrays(members, fields=fields, mask=_nulls(values))
 
 
 def _open_struct(values: Sequence[Any]) -> pa.DataType:

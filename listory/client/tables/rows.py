@@ -30,10 +30,14 @@ class Rows:
                 "rows are an Arrow table, a pandas or Polars DataFrame, or a dict of columns, but "
                 f"this {type(given).__name__} cannot be read ({printable(str(error)[:300])})"
             ) from None
-        self._cells: dict[str, list[Any]] = {}
+        self._ids: dict[str, list[str | None]] = {}  # Several queries usually share a column.
 
     def entity_ids(self, given: Iterable[object] | Column) -> list[str | None]:
-        return self._each(given, "entity_ids", _entity_id)
+        if not (isinstance(given, Column) and isinstance(given.name, str)):
+            return self._each(given, "entity_ids", _entity_id)
+        if given.name not in self._ids:
+            self._ids[given.name] = self._each(given, "entity_ids", _entity_id)
+        return self._ids[given.name]
 
     def values(
         self, given: Iterable[object] | Column, value_type: ValueType | None
@@ -46,10 +50,9 @@ class Rows:
     ) -> list[T | None]:
         if isinstance(given, Column):
             column = self._column(given.name)
-            if given.name not in self._cells:
-                self._cells[given.name] = column.to_pylist()
-            cells, repeats = self._cells[given.name], 1
-            exact_below = _EXACT_BELOW.get(column.type, _DOUBLES_EXACT_BELOW)
+            cells, repeats = column.to_pylist(), 1
+            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            exact_below = _EXACT_BELOW.get(kind, _DOUBLES_EXACT_BELOW)
         elif len(cells := listed(given, what)) == 1:
             repeats, exact_below = self.table.num_rows, _DOUBLES_EXACT_BELOW
         else:
@@ -74,7 +77,13 @@ class Rows:
             raise InvalidInput(f"the rows have no column {safe_repr(name)} ({hint})")
         if names.count(name) > 1:
             raise InvalidInput(f"the rows have more than one column {safe_repr(name)}")
-        return self.table.column(name)
+        column = self.table.column(name)
+        if pa.types.is_fixed_size_binary(column.type):  # Polars gives objects' addresses so.
+            raise InvalidInput(
+                f"the column {safe_repr(name)} holds raw bytes or Python objects; make it text, "
+                "integers or pa.uuid()"
+            )
+        return column
 
 
 def _entity_id(cell: object, exact_below: int) -> str | None:

@@ -202,7 +202,7 @@ async def test_a_list_that_the_store_refuses_is_named_is_not_retried_and_costs_o
         with pytest.raises(Refused, match=named):
             await values(client, "buried")
         assert rig.reads["get_items"] == 1
-        with pytest.raises(listory.StoreError, match=r"store_error\), at entity_ids\[1\]"):
+        with pytest.raises(listory.StoreError, match=r"store_error\), for the id 'buried'"):
             await client.get_arrays(HISTORY, ["broken", "buried"], 1)
         assert rig.reads["get_items"] == 3
         refused, fine = (await client.query({"q": ListQuery(HISTORY, ["buried", "u"])}))["q"]
