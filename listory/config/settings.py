@@ -20,10 +20,11 @@ from pydantic import (
 
 from listory.config.credentials import Credentials, OptionalTls
 from listory.config.features import ListSettings, ScalarSettings
+from listory.config.history import Location
 from listory.config.section import Duration, KafkaName, Section, starter_folder
 from listory.config.server import ServerSettings
 from listory.config.store_urls import parse_store_url
-from listory.config.streams import REMOVALS, TOPIC_SETTINGS, Framing, Stream
+from listory.config.streams import REMOVALS, TOPIC_SETTINGS, Framing, Retention, Stream
 from listory.core import limits, times
 from listory.core.definitions import Definitions
 from listory.core.errors import ConfigError, UnknownFeature
@@ -102,6 +103,8 @@ class Settings(Section):
         Field("sqlite:///listory.db", repr=False)
     )
     read_consistency: Consistency = "LOCAL_ONE"
+    history: Location | None = None
+    history_retention: Retention = "never"
     max_future: Duration = times.MAX_FUTURE
     cache_bytes: Annotated[ByteSize, Field(ge=1024)] = ByteSize(limits.DEFAULT_CACHE_BYTES)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -151,6 +154,11 @@ class Settings(Section):
     @property
     def invalidations_topic(self) -> str:
         return f"{self.kafka.prefix}.invalidations"
+
+    def oldest_in_history(self, now: int) -> int:
+        """Return the earliest timestamp that history's retention keeps."""
+        kept = self.history_retention
+        return max(0, now - kept // times.MICROSECOND) if isinstance(kept, timedelta) else 0
 
     def stream(self, name: str) -> Stream:
         if name not in self.streams:

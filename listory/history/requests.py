@@ -1,0 +1,75 @@
+"""The requests to forget, and which of history's rows they cover."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from listory.core.model import Feature
+from listory.engine import scanning
+from listory.history.items import Items, Removals
+from listory.history.rows import SCHEMA, RowBuilder, scope_name
+from listory.runtime.retry import BRIEFLY, Retry
+from listory.stores.base import Scanning
+from listory.stores.records import MARKERS, Marker
+
+
+class Requests:
+    """Every request, as history's rows of that kind. It can be pickled.
+
+    The store's markers are the truth, since a client on a store URL bypasses Kafka. History's own
+    rows add those that the store has yet to get, or has lost.
+    """
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows = rows
+        self._removals: dict[frozenset[str], Removals] = {}
+        self._erasures: dict[str, dict[str, int]] = {}
+
+    @classmethod
+    def of(cls, markers: Iterable[Marker]) -> Self:
+        builder = RowBuilder()
+        for marker in markers:
+            if not marker.is_change:
+                builder.mark(marker)
+        return cls(builder.table())
+
+    @classmethod
+    async def in_store(cls, store: Scanning, retry: Retry = BRIEFLY) -> Self:
+        """Scan all of the store's markers."""
+        parts = [
+            cls.of(page.rows).rows async for page in scanning.pages(store, MARKERS, retry=retry)
+        ]
+        return cls(pa.concat_tables(parts).combine_chunks())
+
+    def joined(self, history_rows: pa.Table) -> Self:
+        """Return these, and the requests among history's rows."""
+        more = history_rows.filter(pc.field("kind") == "request").cast(SCHEMA)
+        return type(self)(pa.concat_tables([self.rows, more]))
+
+    def erasures(self, entity: str) -> dict[str, int]:
+        """Return the time up to which each id of the type is erased, by its usual spelling."""
+        if entity not in self._erasures:
+            self._erasures[entity] = self._of_scopes({entity}).latest_by_id()
+        return self._erasures[entity]
+
+    def own(self, feature: Feature, items: Items) -> NDArray[np.bool_]:
+        """Mark the items that a request by their own entity covers."""
+        scopes = {feature.entity, scope_name(feature.entity, feature.name)}
+        return self._of_scopes(scopes).covers(items)
+
+    def held(self, feature: Feature, items: Items) -> NDArray[np.bool_]:
+        """Mark the items that hold an erased id. A scalar's must become a blank, and not go."""
+        erased = {one: found for one in feature.held_types if (found := self.erasures(one))}
+        return items.holding_erased_ids(feature, erased)
+
+    def _of_scopes(self, scopes: set[str]) -> Removals:
+        key = frozenset(scopes)
+        if key not in self._removals:
+            self._removals[key] = Removals(
+                self.rows.filter(pc.field("feature").isin(sorted(scopes)))
+            )
+        return self._removals[key]

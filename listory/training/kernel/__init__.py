@@ -1,0 +1,1 @@
+"""The as-of kernel. `AsOf` in `answers` is its whole interface."""
