@@ -81,6 +81,11 @@ def identity_text(names: Iterable[str], details: str) -> str:
     return _encode({name: found[name] for name in names if found.get(name) is not None})
 
 
+def whole_text(value: object) -> str:
+    """Return the canonical JSON of what was once stored, with no fraction on a whole number."""
+    return _quoted(value) if type(value) is str else _encode(_decode_whole(_encode(value)))
+
+
 def checked_text(text: object, limit: int, what: str) -> str:
     """Raise `InvalidInput` unless it is valid text of at most so many bytes."""
     if not isinstance(text, str):

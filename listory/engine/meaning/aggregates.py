@@ -18,9 +18,8 @@ from listory.api.queries import AggregateRequest
 from listory.api.responses import AggregateResponse
 from listory.core import limits
 from listory.core.changes import Row
-from listory.core.values import stored_value
 from listory.engine.meaning.folds import Fold
-from listory.engine.meaning.ops import Op, Result, memory_of_totals
+from listory.engine.meaning.ops import Op, Result, group_key, memory_of_totals
 from listory.engine.meaning.selection import VALUE, Fields, Selection
 
 _LIKELY_ROWS = 128  # Most lists are short, and a read is budgeted by the rows that it asks for.
@@ -73,7 +72,7 @@ class AggregateFold(Fold[AggregateResponse]):
         self._aggregation = aggregation
         self._open = sorted(selection.windows, key=lambda window: window.start)
         self._overall = _Totals(aggregation.ops, selection.end)
-        self._groups: dict[str, _Totals] = {}  # These are by their key's canonical JSON.
+        self._groups: dict[str, _Totals] = {}  # These are by their `group_key`.
         self._results: dict[str, dict[str, Result]] = {}
         self._top_groups: dict[str, Raw] = {}
         self._memory = 0
@@ -108,7 +107,7 @@ class AggregateFold(Fold[AggregateResponse]):
         places: dict[str, list[int]] = {}
         for place, key in enumerate(columns[self._aggregation.group_by]):
             if key is not None:
-                places.setdefault(stored_value(key), []).append(place)
+                places.setdefault(group_key(key), []).append(place)
         for key, its in places.items():
             its_columns = {name: [column[at] for at in its] for name, column in columns.items()}
             grown = self._group(key).add([rows[at] for at in its], its_columns)

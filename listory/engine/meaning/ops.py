@@ -12,7 +12,7 @@ from listory.core.changes import Row
 from listory.core.conditions import as_number
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr, suggest
-from listory.core.values import stored_value
+from listory.core.values import whole_text
 from listory.engine.meaning.folds import BYTES_A_HASH
 from listory.engine.meaning.selection import VALUE
 
@@ -58,6 +58,11 @@ class Op(NamedTuple):
         return _Statistic(self.name)
 
 
+def group_key(value: object) -> str:
+    """Return the JSON that tells one group, or distinct detail, from another. 4.0 gives "4"."""
+    return whole_text(value)
+
+
 class Total(Protocol):
     def add(self, rows: Sequence[Row], fields: Sequence[Any]) -> int:
         """Take the rows, and the op's field of each. Return the bytes that it has grown by."""
@@ -91,7 +96,7 @@ class _Distinct:
         if self._is_of_values:
             self._hashes.update([keys.hash_of(row.key) for row in rows])
         else:
-            present = [stored_value(one) for one in fields if one is not None]
+            present = [group_key(one) for one in fields if one is not None]
             self._hashes.update(map(keys.value_hash, present))
         return BYTES_A_HASH * (len(self._hashes) - before)
 

@@ -314,3 +314,18 @@ async def test_a_bad_argument_is_named_before_anything_is_read(rig, remote, opti
         with pytest.raises(InvalidInput, match=message):
             await client.query({"q": query})
     assert not rig.calls["count_items"] + rig.calls["get_items"]
+
+
+async def test_a_whole_number_is_one_group_with_or_without_a_fraction(rig):
+    marks = [4, 4.0, 4.5, "4", True, 1, [4], [4.0]]
+    await rig.add(STORIES, "a", range(8), [{"mark": mark} for mark in marks])
+    result = await rig.one(
+        AggregateQuery(STORIES, ["a"], ops=["count", "distinct:mark"], group_by="mark", top=3)
+    )
+    assert result.windows["all"] == {"count": 8, "distinct:mark": 6}
+    top = [(repr(group["key"]), group["count"]) for group in result.groups["all"]]
+    assert top == [("4", 2), ("[4]", 2), ("'4'", 1)]
+
+    await rig.other.add_list_items(STORIES, "b", [Item(4, NOW), Item(4.0, NOW)])
+    result = await rig.one(AggregateQuery(STORIES, ["b"], group_by="$value"))
+    assert result.groups["all"] == [{"key": 4, "count": 2}]
