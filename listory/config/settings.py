@@ -94,6 +94,7 @@ class WorkerSettings(Section):
     session_timeout: Annotated[Duration, Field(ge=timedelta(seconds=6))] = timedelta(seconds=20)
     poll_interval: Annotated[Duration, Field(ge=timedelta(seconds=6))] = timedelta(minutes=5)
     shutdown_grace: Duration = timedelta(seconds=5)
+    history_interval: Annotated[Duration, Field(le=timedelta(minutes=10))] = timedelta(seconds=10)
 
 
 class Settings(Section):
@@ -155,6 +156,12 @@ class Settings(Section):
     def invalidations_topic(self) -> str:
         return f"{self.kafka.prefix}.invalidations"
 
+    @property
+    def history_interval(self) -> timedelta:
+        """How long history's rows are gathered for one commit."""
+        interval = self.worker.history_interval
+        return min(interval, timedelta(seconds=1)) if self._uses_dev_broker else interval
+
     def oldest_in_history(self, now: int) -> int:
         """Return the earliest timestamp that history's retention keeps."""
         kept = self.history_retention
@@ -183,6 +190,9 @@ class Settings(Section):
 
     def group(self, stream: str) -> str:
         return f"{self.kafka.prefix}.{stream}"
+
+    def history_group(self, stream: str) -> str:
+        return f"{self.group(stream)}.history"
 
     def dead_letter_topic(self, stream: str) -> str:
         return f"{self.group(stream)}.dlq"

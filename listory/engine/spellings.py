@@ -8,6 +8,9 @@ base64, so both take in that form as well, until the store is known to hold none
 import math
 from contextlib import suppress
 
+from msgspec import structs
+
+from listory.core.changes import Removal
 from listory.core.errors import Unavailable
 from listory.core.uuids import as_uuid, former_spelling, in_base64
 from listory.runtime.clock import SYSTEM_CLOCK, Clock
@@ -42,6 +45,16 @@ class Spellings:
         if not value.startswith('"'):
             return [value]
         return [f'"{text}"' for text in await self.of_id(value[1:-1], upper_too=True)]
+
+    async def of_removal(self, removal: Removal) -> list[Removal]:
+        """Return the removal in every spelling of its id and its value."""
+        ids = await self.of_id(removal.entity_id, upper_too=True)
+        values = [None] if removal.value is None else await self.of_value(removal.value)
+        return [
+            structs.replace(removal, entity_id=entity_id, value=value)
+            for entity_id in ids
+            for value in values
+        ]
 
     async def former(self, entity_id: str) -> str | None:
         """Return the spelling under which release 1 may have marked a removal of this id."""

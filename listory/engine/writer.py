@@ -12,8 +12,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import structs
-
 from listory.core import keys
 from listory.core.changes import Add, Removal, merge_adds
 from listory.core.errors import Refused
@@ -131,7 +129,7 @@ class Writer:
     async def newest_match(self, removal: Removal, span: range) -> int | None:
         """Return the time of the newest live item in the span that the removal would match."""
         definitions, found = await self._retry(self._catalog.recent), []
-        for spelt in await self._in_every_spelling(removal):
+        for spelt in await self._spellings.of_removal(removal):
             for feature in definitions.reached_by(removal):
                 live = range(max(span.start, feature.oldest_live(self._clock.now())), span.stop)
                 if live:
@@ -172,7 +170,7 @@ class Writer:
         """Write the markers, do all that needs no lookup, and return the searches that remain."""
         spelt: list[tuple[Removal, Removal]] = []
         for one in asked:
-            spelt += [(one, other) for other in await self._in_every_spelling(one)]
+            spelt += [(one, other) for other in await self._spellings.of_removal(one)]
         markers = [Marker.of(removal) for _, removal in spelt]
         await self._retry(self._store.put_markers, markers)
         # The definitions are read after the markers, so a version that they miss will see those.
@@ -196,15 +194,6 @@ class Writer:
         if erasures:
             await self._retry(self._store.delete_older_markers, erasures)
         return searches
-
-    async def _in_every_spelling(self, removal: Removal) -> list[Removal]:
-        ids = await self._spellings.of_id(removal.entity_id, upper_too=True)
-        values = [None] if removal.value is None else await self._spellings.of_value(removal.value)
-        return [
-            structs.replace(removal, entity_id=entity_id, value=value)
-            for entity_id in ids
-            for value in values
-        ]
 
     async def _delete_found(self, searches: list[Search], limit: int) -> list[Search]:
         """Delete one page of each search's rows, and return the searches for the pages below."""

@@ -30,6 +30,10 @@ class HistoryTable:
                 self.location, SCHEMA, mode="ignore", configuration=_PROPERTIES
             )
 
+    def exists(self) -> bool:
+        with self.classified():
+            return DeltaTable.is_deltatable(self.location)
+
     def append(self, rows: pa.Table) -> None:
         """Add all of the rows or none. A call that raised is safe to repeat."""
         with self.classified():

@@ -41,6 +41,9 @@ Files = Annotated[
 ]
 Rate = Annotated[int | None, typer.Option(min=1, help="At most this many events a second.")]
 OnlyFeature = Annotated[str | None, typer.Option(metavar="KEY", help="Fill only this feature.")]
+HistoryOnly = Annotated[
+    bool, typer.Option("--history-only", help="Fill history alone, even for a feature not applied.")
+]
 
 
 def send(
@@ -92,6 +95,7 @@ def backfill(
     rename: Renames = None,
     time_unit: Unit = None,
     date_order: Order = None,
+    history_only: HistoryOnly = False,
     _config: Config = None,
 ) -> None:
     """Write files' events straight to the store. Safe to repeat, and honours removals."""
@@ -105,7 +109,10 @@ def backfill(
         AuditingInterpreter.load(settings, stream, feature, refuse_1970=time_unit is None)
     )
     source = Source(interpreter.schemas, interpreter.schemas.offline_headers(), how)
-    with Loader(settings, interpreter) as loader, _reporting(interpreter) as report:
+    with (
+        Loader(settings, interpreter, history_only=history_only) as loader,
+        _reporting(interpreter, _verb(history_only)) as report,
+    ):
         if feature:
             loader.check_can_fill(feature)
         loader.load(_records(source, files, report), report, rate)
@@ -125,6 +132,7 @@ def replay(
         bool,
         typer.Option("--allow-stale-workers", help="Even if workers run another configuration."),
     ] = False,
+    history_only: HistoryOnly = False,
     _config: Config = None,
 ) -> None:
     """Reread a stream's topic into the store, beside the running workers."""
@@ -136,13 +144,17 @@ def replay(
     settings = options.settings()
     interpreter = run_blocking(AuditingInterpreter.load(settings, stream, feature))
     start = None if since is None else times.to_micros(since)
-    with Loader(settings, interpreter) as loader, _reporting(interpreter, unit="record") as report:
+    with (
+        Loader(settings, interpreter, history_only=history_only) as loader,
+        _reporting(interpreter, _verb(history_only), "record") as report,
+    ):
         if feature:
             loader.check_can_fill(feature)
         # The workers are checked before the topic's end is fixed, so that no event falls between.
-        if doubt := check_workers(settings, stream, loader, allow=allow_stale):
+        doubt = None if history_only else check_workers(settings, stream, loader, allow=allow_stale)
+        if doubt:
             output.warn(f"Warning: {doubt}.")
-        run = Replay(settings, stream, feature, start)
+        run = Replay(settings, stream, feature, start, history_only=history_only)
         unfilled = loader.retried(filling.being_filled, settings, loader.store, stream, feature)
         _warn_of_missing_records(run, settings, since)
         if not restart and (done := run.resume(loader, report)):
@@ -151,12 +163,18 @@ def replay(
                 "summary includes; --restart reads them again."
             )
         run.load(output.progress(run.records(), "records read", run.size), loader, report, rate)
+        if history_only:  # The store's features are as unfilled as they were.
+            return
         if since or report.failed:
             doubt = "--since leaves out older records" if since else "this replay had failures"
         elif unfilled:
             doubt = doubt or check_workers(settings, stream, loader, allow=True)
         for key in unfilled:
             output.warn(_end_filling(key, doubt, settings, stream, loader))
+
+
+def _verb(history_only: bool) -> str:
+    return "written to history" if history_only else "stored"
 
 
 def _end_filling(

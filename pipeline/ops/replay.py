@@ -32,19 +32,26 @@ class Position(msgspec.Struct):
 
 
 class Replay:
-    """One pass over what a topic held at its start. It saves its place after each micro-batch."""
+    """One pass over what a topic held at its start. It saves its place as it goes."""
 
     def __init__(
-        self, settings: Settings, stream: str, feature: str | None, since: int | None
+        self,
+        settings: Settings,
+        stream: str,
+        feature: str | None,
+        since: int | None,
+        *,
+        history_only: bool = False,
     ) -> None:
         self._settings = settings
         self._stream = stream
-        self._note = f"{stream}/{feature or ''}"
+        self._note = f"{stream}/{feature or ''}{'/history' * history_only}"
         self.topic = settings.stream(stream).topic
         self.spans = topic_reader.spans(settings, self.topic, since)
         # Each run of `listory dev` has a broker at a new address, whose offsets start afresh.
         setup = members.client_id(settings, stream), settings.kafka.bootstrap_servers, since
-        self._position = Position(hashlib.sha256(repr(setup).encode()).hexdigest())
+        meaning = repr(setup) + (settings.history or "")
+        self._position = Position(hashlib.sha256(meaning.encode()).hexdigest())
 
     def resume(self, loader: Loader, report: Report) -> int:
         """Take over an unfinished run's position and counts. Returns the records passed over."""
@@ -75,12 +82,15 @@ class Replay:
         self, records: Iterable[Record], loader: Loader, report: Report, rate: int | None
     ) -> None:
         letter_queue, store = DeadLetterQueue(self._settings, self._stream, loader), loader.store
-        for batch in loader.paced(records, lambda record: record.value, rate):
-            with uninterrupted():
-                outcome = loader.write_records(batch)
-                report.counts += outcome.counts
-                _report_faults(batch, outcome.faults, letter_queue, report)
-                loader.retried(store.put_note, NOTES, self._note, self._advanced(batch, report))
+        with loader.gathering():
+            for batch in loader.paced(records, lambda record: record.value, rate):
+                with uninterrupted():
+                    outcome = loader.write_records(batch)
+                    report.counts += outcome.counts
+                    _report_faults(batch, outcome.faults, letter_queue, report)
+                    position = self._advanced(batch, report)
+                    if loader.is_durable:
+                        loader.retried(store.put_note, NOTES, self._note, position)
         loader.retried(store.delete_note, NOTES, self._note)
 
     def _continues(self, saved: Position) -> bool:

@@ -45,6 +45,8 @@ class Report:
                 "wrong time unit."
             )
         parts = [f"{pluralize(counts.stored, 'item')} {self.verb}"]
+        if counts.in_history:
+            parts.append(f"{pluralize(counts.in_history, 'item')} written to history")
         if counts.removals:
             parts.append(pluralize(counts.removals, "removal"))
         if counts.already_removed:
@@ -62,4 +64,6 @@ class Report:
     @property
     def _all_expired(self) -> bool:
         counts = self.counts
-        return bool(counts.expired) and not counts.stored + counts.already_removed
+        return (
+            bool(counts.expired) and not counts.stored + counts.already_removed + counts.in_history
+        )

@@ -71,8 +71,9 @@ class Interpreter:
         else:
             changes = self._router.changes(*self.decoder.decode(payload), definitions, latest)
         if self._refuse_1970:
-            # With a TTL, such an item does no harm: it is counted as expired.
-            lasting = [add for add in changes.adds if not add.feature.ttl]
+            # With a TTL and no history, such an item does no harm: it is counted as expired.
+            has_history = self.schemas.settings.history
+            lasting = [add for add in changes.adds if has_history or not add.feature.ttl]
             if count_in_1970(lasting, changes.removals):
                 message = "its time is in 1970; pass the right --time-unit"
                 raise InvalidInput(message, "bad_timestamp")

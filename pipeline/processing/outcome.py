@@ -17,6 +17,7 @@ class Counts:
     stored: int = 0
     expired: int = 0
     already_removed: int = 0
+    in_history: int = 0  # A command gave history this many, beside what it did in the store.
     # These count removals, and the items and removals that are timed in 1970.
     removals: int = 0
     in_1970: int = 0

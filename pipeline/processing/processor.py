@@ -94,11 +94,11 @@ class Processor:
         # A removal must not be refused for naming a feature that was created just now.
         is_removals = interpreter.name == REMOVALS
         definitions = await self._retry(catalog.fresh if is_removals else catalog.recent)
-        outcome = Outcome()
+        outcome, now = Outcome(), self._clock.now()
         # A part is decoded while those before it are written. Their order does not matter.
         writing: deque[asyncio.Task[None]] = deque()
         try:
-            async for part in self._parts(payloads, definitions, outcome):
+            async for part in parts(interpreter, payloads, definitions, now, self._store, outcome):
                 events = await screen(part) if screen else part
                 if len(writing) == WRITES_IN_FLIGHT:
                     await writing.popleft()
@@ -128,53 +128,18 @@ class Processor:
         await run_bounded(finish_one, long_removals, LONG_SEARCHES_AT_ONCE)
         return list(faults.values())
 
-    async def _parts(
-        self, payloads: Sequence[bytes | None], definitions: Definitions, outcome: Outcome
-    ) -> AsyncIterator[Events]:
-        """Yield the records' changes, a write's worth at a time. No event is split between two."""
-        interpreter, now = self._interpreter, self._clock.now()
-        max_items = self._store.max_add_items
-        events: Events = []
-        count = items = text = 0
-        for index, payload in enumerate(payloads):
-            try:
-                changes = interpreter.changes(payload, definitions, now)
-                adds, removals = changes.adds, changes.removals
-                for add in adds:
-                    if len(add.rows) > max_items:
-                        check_add(add.rows, max_items)
-            except InvalidInput as error:
-                error.__traceback__ = error.__context__ = None  # They hold the decoded event.
-                outcome.faults.append(Fault(index, error, interpreter.may_be_removal(payload)))
-                continue
-            if adds or removals:
-                events.append((index, changes))
-            else:
-                outcome.skipped.append(index)
-            count += len(adds) + len(removals)
-            for add in adds:
-                items += len(add.rows)
-                for row in add.rows:
-                    text += len(row.value) + len(row.details)
-            if count >= CHANGES_PER_WRITE or items >= ITEMS_PER_WRITE or text >= TEXT_PER_WRITE:
-                yield events
-                events, count, items, text = [], 0, 0, 0
-            elif index % RECORDS_BETWEEN_YIELDS == RECORDS_BETWEEN_YIELDS - 1:
-                await asyncio.sleep(0)  # The writes in flight get a turn, to keep the store busy.
-        yield events
-
     async def _write(self, events: Events, outcome: Outcome) -> None:
         """If the store refuses, ever smaller parts are written until the culprit is alone."""
         try:
             await self._apply(events, outcome)
             return
         except Refused as error:
-            if not (parts := _divided(events)):
+            if not (pieces := _divided(events)):
                 ((index, changes),) = events
                 culprit = changes.adds[0] if changes.adds else changes.removals[0]
                 outcome.faults.append(_refusal(index, culprit, error))
-        for part in parts:
-            await self._write(part, outcome)
+        for piece in pieces:
+            await self._write(piece, outcome)
 
     async def _apply(self, events: Events, outcome: Outcome) -> None:
         adds = [add for _, changes in events for add in changes.adds]
@@ -197,6 +162,46 @@ class Processor:
         sample = adds[:: 1 + len(adds) // TIMES_SAMPLED]
         outcome.add_times += [add.rows[0].timestamp for add in sample]
         outcome.removal_times += [removal.at for removal in removals]
+
+
+async def parts(
+    interpreter: Interpreter,
+    payloads: Sequence[bytes | None],
+    definitions: Definitions,
+    now: int,
+    store: Store,
+    outcome: Outcome,
+) -> AsyncIterator[Events]:
+    """Yield the records' changes, a write's worth at a time. No event is split between two."""
+    max_items = store.max_add_items
+    events: Events = []
+    count = items = text = 0
+    for index, payload in enumerate(payloads):
+        try:
+            changes = interpreter.changes(payload, definitions, now)
+            adds, removals = changes.adds, changes.removals
+            for add in adds:
+                if len(add.rows) > max_items:
+                    check_add(add.rows, max_items)
+        except InvalidInput as error:
+            error.__traceback__ = error.__context__ = None  # They hold the decoded event.
+            outcome.faults.append(Fault(index, error, interpreter.may_be_removal(payload)))
+            continue
+        if adds or removals:
+            events.append((index, changes))
+        else:
+            outcome.skipped.append(index)
+        count += len(adds) + len(removals)
+        for add in adds:
+            items += len(add.rows)
+            for row in add.rows:
+                text += len(row.value) + len(row.details)
+        if count >= CHANGES_PER_WRITE or items >= ITEMS_PER_WRITE or text >= TEXT_PER_WRITE:
+            yield events
+            events, count, items, text = [], 0, 0, 0
+        elif index % RECORDS_BETWEEN_YIELDS == RECORDS_BETWEEN_YIELDS - 1:
+            await asyncio.sleep(0)  # The writes in flight get a turn, to keep the store busy.
+    yield events
 
 
 def _divided(events: Events) -> list[Events]:

@@ -12,6 +12,7 @@ from listory.formats.avro.schema import avro_schemas
 from listory.formats.avro.types import walk
 from listory.formats.stream_schemas import StreamSchemas
 from listory.stores.base import Store
+from pipeline.ops import history
 from pipeline.ops.advice import Advice
 from pipeline.ops.apply import evolution, format_version, omissions, route_history
 from pipeline.ops.cluster import cluster_for
@@ -45,6 +46,7 @@ async def plan(settings: Settings, store: Store, *, store_only: bool = False) ->
     steps += {step.summary: step for step in schema_steps}.values()  # Streams may share a topic.
     if len(streams) == len(settings.streams):
         steps += await _spelling_steps(streams, store)
+    steps += await history.steps(settings)
     if not store_only:
         steps += await asyncio.to_thread(cluster_for(settings).topic_steps)
     return [*steps, *map(Advice.of, omissions.warnings(settings, await store.get_definitions()))]

@@ -52,6 +52,7 @@ def verify(
     interpreter = run_blocking(Interpreter.load(settings, stream))
     # A stale replica would raise false alarms.
     at_quorum = settings.model_copy(update={"read_consistency": "LOCAL_QUORUM"})
+    at_quorum = at_quorum.model_copy(update={} if options.repair else {"history": None})
     with (
         Loader(at_quorum, interpreter) as loader,
         closing(Checker(settings, interpreter, loader, repair=options.repair)) as checker,
