@@ -34,12 +34,7 @@ class TableBuilder:
         types: Mapping[str, pa.DataType] | None,
         deadline_ms: float,
     ) -> None:
-        if not isinstance(queries, Mapping) or not all(
-            isinstance(query, Query) for query in queries.values()
-        ):
-            raise InvalidInput(
-                "expected a dict of names and ListQuery, CountQuery, AggregateQuery or ScalarQuery"
-            )
+        check_kinds(queries)
         self._rows = Rows(rows)
         self._queries = dict(queries)
         self._types = {} if types is None else types
@@ -52,7 +47,7 @@ class TableBuilder:
         checked = {}
         for name, reading in self._readings.items():
             try:
-                checked[name] = _checked(reading.request, definitions)
+                checked[name] = checked_query(reading.request, definitions)
                 self._keys[name] = self._keys_of(self._queries[name], checked[name])
             except InvalidInput as error:
                 error.args = (f"query {safe_repr(name)}: {error}",)
@@ -86,7 +81,16 @@ class TableBuilder:
         return [pair if all(pair) else None for pair in zip(entity_ids, values, strict=True)]
 
 
-def _checked(request: Request, definitions: Definitions) -> CheckedQuery:
+def check_kinds(queries: object) -> None:
+    if not isinstance(queries, Mapping) or not all(
+        isinstance(query, Query) for query in queries.values()
+    ):
+        raise InvalidInput(
+            "expected a dict of names and ListQuery, CountQuery, AggregateQuery or ScalarQuery"
+        )
+
+
+def checked_query(request: Request, definitions: Definitions) -> CheckedQuery:
     if isinstance(request, ScalarRequest):
         return CheckedQuery(request, [definitions.live(request.feature, "scalar")], None)
     features = [definitions.live(key, "list") for key in feature_keys(request)]

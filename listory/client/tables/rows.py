@@ -34,25 +34,24 @@ class Rows:
 
     def entity_ids(self, given: Iterable[object] | Column) -> list[str | None]:
         if not (isinstance(given, Column) and isinstance(given.name, str)):
-            return self._each(given, "entity_ids", _entity_id)
+            return self._each(given, "entity_ids", id_of)
         if given.name not in self._ids:
-            self._ids[given.name] = self._each(given, "entity_ids", _entity_id)
+            self._ids[given.name] = self._each(given, "entity_ids", id_of)
         return self._ids[given.name]
 
     def values(
         self, given: Iterable[object] | Column, value_type: ValueType | None
     ) -> list[tuple[str, ...] | None]:
         """Return, for each row, the stored values that equal its own."""
-        return self._each(given, "values", partial(_spellings, value_type))
+        return self._each(given, "values", partial(spellings_of, value_type))
 
     def _each(
         self, given: Iterable[object] | Column, what: str, convert: Callable[[Any, int], T]
     ) -> list[T | None]:
         if isinstance(given, Column):
-            column = self._column(given.name)
+            column = self.column(given.name)
             cells, repeats = column.to_pylist(), 1
-            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-            exact_below = _EXACT_BELOW.get(kind, _DOUBLES_EXACT_BELOW)
+            exact_below = exact_below_in(column.type)
         elif len(cells := listed(given, what)) == 1:
             repeats, exact_below = self.table.num_rows, _DOUBLES_EXACT_BELOW
         else:
@@ -62,15 +61,14 @@ class Rows:
         converted: list[T | None] = []
         try:
             for cell in cells:
-                is_missing = cell is None or (isinstance(cell, float) and math.isnan(cell))
-                converted.append(None if is_missing else convert(cell, exact_below))
+                converted.append(None if is_missing(cell) else convert(cell, exact_below))
         except InvalidInput as error:
             if isinstance(given, Column):
                 what = f"row {len(converted)} of the column {safe_repr(given.name)}"
             raise InvalidInput(f"{what}: {error}", error.reason) from None
         return converted * repeats
 
-    def _column(self, name: object) -> pa.ChunkedArray:
+    def column(self, name: object) -> pa.ChunkedArray:
         names = self.table.column_names
         if name not in names:
             hint = printable(suggest(str(name), names))
@@ -86,7 +84,16 @@ class Rows:
         return column
 
 
-def _entity_id(cell: object, exact_below: int) -> str | None:
+def exact_below_in(column_type: pa.DataType) -> int:
+    kind = column_type.value_type if pa.types.is_dictionary(column_type) else column_type
+    return _EXACT_BELOW.get(kind, _DOUBLES_EXACT_BELOW)
+
+
+def is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def id_of(cell: object, exact_below: int) -> str | None:
     """An empty id counts as none, as it does in an event."""
     if type(cell) is int and abs(cell) < 2**64:
         return str(cell)
@@ -95,7 +102,7 @@ def _entity_id(cell: object, exact_below: int) -> str | None:
     return stored_id(_whole(cell, exact_below) if isinstance(cell, float) else cell)
 
 
-def _spellings(value_type: ValueType | None, cell: object, exact_below: int) -> tuple[str, ...]:
+def spellings_of(value_type: ValueType | None, cell: object, exact_below: int) -> tuple[str, ...]:
     if isinstance(cell, float):
         if value_type:
             cell = _whole(cell, exact_below)
