@@ -244,6 +244,10 @@ class Settings(Section):
         for name, stream in self.streams.items():
             if self.coherent and stream.topic == self.invalidations_topic:
                 raise ValueError(f"streams.{name}: the topic {stream.topic} has another use")
+            if self.history and f"{name}.history" in self.streams:
+                raise ValueError(
+                    f"streams.{name}.history would share the group of {name}'s history"
+                )
             if name == REMOVALS:
                 continue
             if stream.topic in reserved:

@@ -1,6 +1,7 @@
 """Gathering adds and removals, and committing them to history's table."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -46,31 +47,37 @@ class HistoryWriter:
         self._interval_seconds = interval.total_seconds()
         self._clock = clock
         self._rows = RowBuilder()
-        self._due_at = 0.0
+        self._due_at = math.inf
 
     @property
-    def is_empty(self) -> bool:
+    def is_durable(self) -> bool:
+        """Whether the table has all that it was given."""
         return not self._rows
 
     @property
     def is_due(self) -> bool:
-        return not self.is_empty and self._clock.monotonic() >= self._due_at
+        """Whether it was given something an interval ago, and `commit` has not run since."""
+        return self._clock.monotonic() >= self._due_at
 
     async def gather(
         self, adds: Sequence[Add], removals: Sequence[Removal], arrived_at: int | None
     ) -> None:
         """Take one event's changes. They land in one commit, which is now if memory is full."""
-        if self.is_empty:
+        if self._due_at == math.inf:
             self._due_at = self._clock.monotonic() + self._interval_seconds
         self._rows.add(adds, arrived_at)
         for removal in removals:
             for spelt in await self._spellings.of_removal(removal):
                 self._rows.remove(spelt, arrived_at)
         if self._rows.memory >= GATHERED_BYTES:
-            await self.commit()
+            await self._write()  # It stays due, or a busy caller would never save its place.
 
     async def commit(self) -> None:
+        await self._write()
+        self._due_at = math.inf
+
+    async def _write(self) -> None:
         """An attempt that seemed to fail may have landed, but readers ignore duplicates."""
-        if not self.is_empty:
+        if self._rows:
             await self._retry(self._append, self._rows.table())
             self._rows = RowBuilder()

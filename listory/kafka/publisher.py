@@ -52,40 +52,64 @@ class Publisher:
     def wait_until_handled(self, stream: str, timeout_seconds: float = WAIT_SECONDS) -> None:
         """Block until the stream's group has committed all that was published to it.
 
+        Under `listory dev` that includes history's group, so that a training set can follow.
         Gives up once `timeout_seconds` seconds pass with no commit.
         """
         self.flush()
         ends = self._sender.ends.get(self.settings.stream(stream).topic, {})
-        if not self._is_committed_in_time(stream, ends, timeout_seconds):
+        for group, worker in self._awaited(stream).items():
+            if not self._is_committed_in_time(stream, group, ends, timeout_seconds):
+                raise Unavailable(
+                    f"Kafka has the events, but no {worker} has handled any for "
+                    f"{timeout_seconds:g} s; {self._broker.no_worker_advice(stream)}"
+                )
+
+    def wait_for_history(self, stream: str, timeout_seconds: float = WAIT_SECONDS) -> None:
+        """Block until history has all that the stream's topic holds now, whoever published it."""
+        ends = self._ends(self.settings.stream(stream).topic)
+        group = self.settings.history_group(stream)
+        if not self._is_committed_in_time(stream, group, ends, timeout_seconds):
             raise Unavailable(
-                f"Kafka has the events, but no worker has handled any for {timeout_seconds:g} s; "
-                + self._broker.no_worker_advice(stream)
+                f"no history worker has handled any of {stream} for {timeout_seconds:g} s; "
+                + self._broker.no_worker_advice(f"--history {stream}")
             )
 
     def _wait_for_room(self, topic: str) -> None:
         """Block until every stream of the topic has handled all of it, whoever published it."""
         self.flush()
+        ends = self._ends(topic)
+        for name in (name for name, one in self.settings.streams.items() if one.topic == topic):
+            for group, worker in self._awaited(name).items():
+                if not self._is_committed_in_time(name, group, ends, WAIT_SECONDS):
+                    raise Unavailable(
+                        f"the broker of listory dev is full, and no {worker} has handled any of "
+                        f"{name} for {WAIT_SECONDS:g} s, so no more events were sent; "
+                        + self._broker.no_worker_advice(name)
+                    )
+
+    def _awaited(self, stream: str) -> dict[str, str]:
+        """Return the groups to wait for, each with what its members are called."""
+        settings = self.settings
+        groups = {settings.group(stream): "worker"}
+        if settings.history and settings.uses_dev_broker:
+            groups[settings.history_group(stream)] = "history worker"
+        return groups
+
+    def _ends(self, topic: str) -> dict[int, int]:
+        """Return the end of each partition that holds a record."""
         with clients.consumer(self.settings) as client:
             offsets = partial(client.get_watermark_offsets, timeout=clients.REQUEST_SECONDS)
-            ends = {
-                number: offsets(TopicPartition(topic, number))[1]
-                for number in clients.partitions(client, topic, self.settings)
-            }
-        for name, stream in self.settings.streams.items():
-            if stream.topic == topic and not self._is_committed_in_time(name, ends, WAIT_SECONDS):
-                raise Unavailable(
-                    f"the broker of listory dev is full, and no worker has handled any of {name} "
-                    f"for {WAIT_SECONDS:g} s, so no more events were sent; "
-                    + self._broker.no_worker_advice(name)
-                )
+            numbers = clients.partitions(client, topic, self.settings)
+            spans = {number: range(*offsets(TopicPartition(topic, number))) for number in numbers}
+        return {number: span.stop for number, span in spans.items() if span}
 
     def _is_committed_in_time(
-        self, stream: str, ends: dict[int, int], timeout_seconds: float
+        self, stream: str, group: str, ends: dict[int, int], timeout_seconds: float
     ) -> bool:
         topic = self.settings.stream(stream).topic
         asked = [TopicPartition(topic, partition) for partition, end in ends.items() if end]
         least_behind, deadline = None, 0.0
-        with clients.consumer(self.settings, self.settings.group(stream)) as client:
+        with clients.consumer(self.settings, group) as client:
             while asked:
                 committed = client.committed(
                     asked, timeout=max(timeout_seconds, clients.REQUEST_SECONDS)

@@ -85,6 +85,28 @@ REMOVAL_DELAY = Histogram(
     ["stream"],
     buckets=_SLOW,
 )
+HISTORY_LAG_SECONDS = Gauge(
+    "listory_history_lag_seconds",
+    "Age of the oldest record that the stream's history group has not committed.",
+    ["stream"],
+)
+HISTORY_LAG_RECORDS = Gauge(
+    "listory_history_lag_records", "Records that the history group has not committed.", ["stream"]
+)
+HISTORY_WORKERS = Gauge("listory_history_workers", "Workers in the history group.", ["stream"])
+HISTORY_REACHABLE = Gauge(
+    "listory_history_reachable", "Whether this worker can open history's table.", ["stream"]
+)
+HISTORY_EVENTS = Counter(
+    "listory_history_events_total",
+    "Events kept, skipped or refused by history.",
+    ["stream", "outcome"],
+)
+HISTORY_OFFSETS_LOST = Counter(
+    "listory_history_offsets_lost_total",
+    "Times that retention overtook a history group's offset.",
+    ["stream"],
+)
 STORE_SECONDS = Histogram(
     "listory_store_seconds",
     "One call on the store, for a whole batch.",

@@ -87,11 +87,18 @@ def worker(
     processes: Annotated[
         int | None, typer.Option(min=1, max=256, help="Up to one a core [worker.processes].")
     ] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="Consume into history instead, in groups of its own.")
+    ] = False,
     _config: Config = None,
 ) -> None:
     """Consume streams into the store. Run more processes or workers to go faster."""
+    from listory.config.history import required
+
     os.environ.pop(SHARED_METRICS_VARIABLE, None)
     settings = options.settings(need_file=streams != ["removals"])
+    if history:
+        required(settings.history)
     left_out = options.stream_names(settings, excepted) if excepted else []
     names = [name for name in options.stream_names(settings, streams) if name not in left_out]
     if not names:
@@ -99,18 +106,20 @@ def worker(
     # `listory dev` counts on one process, whatever the file says for production.
     processes = processes or (1 if settings.uses_dev_broker else settings.worker.processes)
     if processes == 1:
-        _work(settings, names, host, port)
+        _work(settings, names, host, port, history)
     else:
-        _supervise(settings, names, host, port, processes)
+        _supervise(settings, names, host, port, processes, history)
 
 
-def _work(settings: "Settings", streams: list[str], host: str, port: int | None) -> None:
+def _work(
+    settings: "Settings", streams: list[str], host: str, port: int | None, history: bool
+) -> None:
     import uvloop
 
     from pipeline.worker import health
-    from pipeline.worker.app import Worker
+    from pipeline.worker.kinds import worker_for
 
-    process = Worker(settings, streams)
+    process = worker_for(settings, streams, history=history)
     if port:
         health.serve(process.health, host, claim_port(host, port))
     logs.start(settings.log_level)
@@ -118,12 +127,17 @@ def _work(settings: "Settings", streams: list[str], host: str, port: int | None)
 
 
 def _supervise(
-    settings: "Settings", streams: list[str], host: str, port: int | None, processes: int
+    settings: "Settings",
+    streams: list[str],
+    host: str,
+    port: int | None,
+    processes: int,
+    history: bool,
 ) -> None:
     from pipeline.worker import health, shared_log
     from pipeline.worker.supervisor import Supervisor
 
-    supervisor = Supervisor(settings, streams, processes)
+    supervisor = Supervisor(settings, streams, processes, history=history)
     if port:
         health.serve(supervisor, host, claim_port(host, port), supervisor.exposition)
     shared_log.start(settings.log_level, process=0)

@@ -69,10 +69,13 @@ def running(config: Path, port: int = 0, *, quiet: bool = False) -> Iterator[Sta
         asyncio.run(_apply(settings))
         children: dict[str, subprocess.Popen[bytes]] = {}
         cleanup.callback(_stop, children, 2 * settings.worker.shutdown_grace.total_seconds() + 1)
-        for name, *options in (["worker"], ["serve", "--port", str(port)]):
+        commands = {"worker": ["worker"], "serve": ["serve", "--port", str(port)]}
+        if settings.history:
+            commands["worker --history"] = ["worker", "--history"]
+        for name, command in commands.items():
             children[name] = subprocess.Popen(
                 # -P: the working folder may have a `pipeline` of its own.
-                [sys.executable, "-P", "-m", "pipeline.cli.child", name, *options],
+                [sys.executable, "-P", "-m", "pipeline.cli.child", *command],
                 env={**os.environ, FILE_VARIABLE: str(config), **(_QUIET if quiet else {})},
                 stdin=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C comes only here, so they stop before the broker.

@@ -110,7 +110,7 @@ class Loader(BlockingStore):
     @property
     def is_durable(self) -> bool:
         """Whether history's table has all that was written. Only in `gathering` may it not."""
-        return not self._recorder or self._recorder.writer.is_empty
+        return not self._recorder or self._recorder.writer.is_durable
 
     def paced(
         self, records: Iterable[T], payload: Callable[[T], bytes | None], rate: int | None
@@ -143,7 +143,7 @@ class Loader(BlockingStore):
     def screen_for(self, records: Sequence[Record]) -> ErasureScreen:
         """Its first use reads the stream's dead letters."""
         self._arrivals = self._arrivals or Arrivals(self._settings, self._interpreter, self)
-        return self._arrivals.screen(records)
+        return self._arrivals.screen(records, self.store)
 
     async def _process(
         self, payloads: Sequence[bytes | None], screen: Screen | None, arrivals: ArrivalTimes | None

@@ -94,7 +94,7 @@ class DeadLetterQueue:
         for batch in self.batches(wanted):
             letters = [letter for letter, _ in batch]
             received = [min(letter.record_time, letter.time) for letter in letters]
-            screen = ErasureScreen(loader, received, thorough=True)
+            screen = ErasureScreen(loader.store, received, thorough=True)
             with uninterrupted():
                 outcome = loader.write([letter.value for letter in letters], screen, received)
             errors = {letters[fault.index].id: str(fault.error) for fault in outcome.faults}

@@ -4,6 +4,8 @@ No marker covers such an item. A worker makes it a dead letter, since its time i
 but once that time has come a replay would store it, and bring the id back.
 """
 
+import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 
@@ -18,14 +20,19 @@ from listory.engine.erased_ids import erasure_times
 from listory.engine.spellings import Spellings
 from listory.kafka import topic_reader
 from listory.kafka.records import Record
+from listory.runtime.clock import SYSTEM_CLOCK
+from listory.runtime.retry import FOREVER
+from listory.stores.base import Store
 from pipeline.agents import dead_letters
 from pipeline.ops.batching import LETTERS_AT_ONCE, batches
 from pipeline.ops.blocking_store import THROUGH_A_RESTART, BlockingStore
 from pipeline.processing.interpreter import Interpreter
-from pipeline.processing.processor import Events
+from pipeline.processing.processor import Events, Screen
 from pipeline.processing.router import Changes
 
 _NEVER = -1
+TIMELY_SECONDS = 30  # Records that are read this soon are judged as an ingest agent judged them.
+REREAD_SECONDS = 300  # An agent that is behind reads the dead letters again this often.
 
 # Of some indexes in a micro-batch, it returns those whose dead letters were dismissed.
 Dismissed = Callable[[list[int]], Awaitable[list[int]]]
@@ -36,7 +43,7 @@ class ErasureScreen:
 
     def __init__(
         self,
-        blocking: BlockingStore,
+        store: Store,
         received: Sequence[int],
         *,
         thorough: bool = False,
@@ -46,8 +53,8 @@ class ErasureScreen:
 
         Unless it is `thorough`, it looks only at items timed after that, which are few.
         """
-        self._store = blocking.store
-        self._spellings = Spellings(blocking.store)
+        self._store = store
+        self._spellings = Spellings(store)
         self._received = list(received)
         self._thorough = thorough
         self._dismissed = dismissed
@@ -120,10 +127,10 @@ class Arrivals:
         early = (letter for letter in self._letters(settings) if letter.time < letter.record_time)
         self._earlier = dict(self._before_an_erasure(early, interpreter))
 
-    def screen(self, records: Sequence[Record]) -> ErasureScreen:
+    def screen(self, records: Sequence[Record], store: Store) -> ErasureScreen:
         async def dismissed(indexes: list[int]) -> list[int]:
             ids = {index: dead_letters.id_of(records[index]) for index in indexes}
-            get_closed = self._blocking.store.get_closed_letters
+            get_closed = store.get_closed_letters
             closed = (
                 await THROUGH_A_RESTART(get_closed, self._topic, [*ids.values()]) if ids else {}
             )
@@ -131,8 +138,8 @@ class Arrivals:
 
         received = [self._received(record) for record in records]
         if self._has_lost_letters:
-            return ErasureScreen(self._blocking, received, thorough=True, dismissed=dismissed)
-        return ErasureScreen(self._blocking, received)
+            return ErasureScreen(store, received, thorough=True, dismissed=dismissed)
+        return ErasureScreen(store, received)
 
     def _letters(self, settings: Settings) -> Iterator[dead_letters.Letter]:
         try:
@@ -159,6 +166,32 @@ class Arrivals:
             for letter, entities in zip(batch, named, strict=True):
                 if letter.time <= _erased_at(entities, erased):
                     yield letter.id, letter.time
+
+
+class LateScreens:
+    """Screens for a history agent, which is a replay whenever its group is new or behind."""
+
+    def __init__(self, settings: Settings, interpreter: Interpreter, store: Store) -> None:
+        self._settings = settings
+        self._interpreter = interpreter
+        self._store = store
+        self._arrivals: Arrivals | None = None
+        self._stale_at = -math.inf
+
+    async def screen_for(self, records: Sequence[Record]) -> Screen | None:
+        now = SYSTEM_CLOCK.now() / times.SECOND
+        is_timely = all(abs(now - one.timestamp / 1000) < TIMELY_SECONDS for one in records)
+        if is_timely or all(route.removes for route in self._interpreter.stream.routes):
+            return None
+        if not self._arrivals or SYSTEM_CLOCK.monotonic() >= self._stale_at:
+            self._arrivals = await FOREVER(asyncio.to_thread, self._read_letters)
+            self._stale_at = SYSTEM_CLOCK.monotonic() + REREAD_SECONDS
+        screen = self._arrivals.screen(records, self._store)
+        return lambda events: FOREVER(screen, events)
+
+    def _read_letters(self) -> Arrivals:
+        with BlockingStore(self._settings) as blocking:
+            return Arrivals(self._settings, self._interpreter, blocking)
 
 
 def _rows(events: Events) -> Iterator[tuple[int, Add, Row]]:

@@ -41,10 +41,11 @@ class Position(NamedTuple):
 class LagMeter:
     """Measures one stream, again and again, with one client."""
 
-    def __init__(self, settings: Settings, stream: str) -> None:
+    def __init__(self, settings: Settings, stream: str, group: str | None = None) -> None:
         self._settings = settings
         self._topic = settings.stream(stream).topic
-        connect = partial(clients.consumer, settings, settings.group(stream), FIRST_RECORD_BYTES)
+        group = group or settings.group(stream)
+        connect = partial(clients.consumer, settings, group, FIRST_RECORD_BYTES)
         self._client = clients.LastingClient(settings, connect)
 
     def positions(self) -> dict[int, Position]:

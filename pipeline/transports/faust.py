@@ -45,9 +45,10 @@ class FaustMember:
         client_id: str,
         agent: Agent,
         heartbeat: Callable[[], None],
+        group: str | None = None,
     ) -> None:
         """`heartbeat` is called for each fetch, even an empty one."""
-        self.name = settings.group(stream)
+        self.name = group or settings.group(stream)
         session_seconds = settings.worker.session_timeout.total_seconds()
         self._app = app = _App(
             self.name,

@@ -2,20 +2,15 @@
 
 import asyncio
 import logging
-import os
-import signal
-import threading
 from collections.abc import Sequence
 from functools import partial
-from typing import NoReturn
 
 from listory.config import REMOVALS, Settings
 from listory.config.store_urls import CqlUrl, parse_store_url
-from listory.core.errors import ListoryError
 from listory.engine.coherence.configured import changed_by
 from listory.engine.coherence.invalidator import Invalidator
 from listory.kafka.invalidations import InvalidationSender
-from listory.runtime import logs, memory, retry
+from listory.runtime import logs, memory
 from listory.runtime.retry import FOREVER
 from listory.stores import configured_store
 from listory.stores.timed import TimedStore
@@ -30,54 +25,31 @@ from pipeline.processing.interpreter import Interpreter
 from pipeline.processing.processor import Processor
 from pipeline.transports import faust
 from pipeline.transports.base import Agent, Consumer
-from pipeline.worker.health import STREAM, Health
+from pipeline.worker.health import STREAM
+from pipeline.worker.lifetime import WorkerProcess
 from pipeline.worker.monitor import Monitor
 from pipeline.worker.stats import StreamStats
 
-SUMMARY_SECONDS = 10
 LAST_NOTES_SECONDS = 2
-CANCELLED = ListoryError("a stream's consumer was cancelled; the error above says where")
 
 log = logging.getLogger(__name__)
 
 
-class Worker:
-    """Runs an agent for each of its streams. A failure of any one of them ends the process."""
+class Worker(WorkerProcess):
+    """Writes its streams to the store."""
 
     def __init__(self, settings: Settings, streams: Sequence[str]) -> None:
-        self._settings = settings
+        super().__init__(settings)
         self._store = TimedStore(configured_store(settings))
         self._topics = {name: settings.stream(name).topic for name in streams}
         self._stats = {name: StreamStats(name) for name in streams}
         self._invalidations = InvalidationSender(settings)  # It connects only when it is used.
-        self._groups: list[faust.FaustMember] = []
-        self.health = Health(settings.worker.poll_interval.total_seconds())
         self._monitor = Monitor(settings, self._store, self.health, self._stats)
-        retry.listeners.append(self.health.waiting)
 
-    async def run(self, *, is_watched: bool) -> NoReturn:
-        """Work until a signal or a failure, then end the process within twice the grace period."""
-        signalled = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-        work = asyncio.create_task(self._work(is_watched))
-        stop = asyncio.create_task(signalled.wait())
-        await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
-
-        self.health.note("process", "stopping")
-        status = 1 if work.done() else 0  # The work ends only by failing.
-        if status:
-            error = work.exception() if not work.cancelled() else CANCELLED
-            is_explained = isinstance(error, ListoryError)
-            log.error("stopping: %s", error, exc_info=None if is_explained else error)
-        grace = self._settings.worker.shutdown_grace.total_seconds()
-        threading.Timer(2 * grace, os._exit, [status]).start()
-        await asyncio.gather(*(group.stop(grace) for group in self._groups), return_exceptions=True)
-        self._log_summaries()
+    async def _stop(self, grace: float) -> None:
+        await super()._stop(grace)
         if self._groups:
             await self._monitor.stop(LAST_NOTES_SECONDS)
-        logging.shutdown()
-        os._exit(status)  # Faust's threads can outlive a frozen broker.
 
     async def _work(self, is_watched: bool) -> None:
         settings = self._settings
@@ -120,11 +92,6 @@ class Worker:
         for name, stats in self._stats.items():
             if self._topics[name] == topic:
                 stats.lose_offsets()
-
-    async def _keep_logging(self) -> None:
-        while True:
-            await asyncio.sleep(SUMMARY_SECONDS)
-            self._log_summaries()
 
     def _log_summaries(self) -> None:
         for stats in self._stats.values():

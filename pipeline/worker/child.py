@@ -17,8 +17,8 @@ from listory.core.errors import ListoryError
 from listory.core.text import pluralize
 from listory.kafka import clients
 from pipeline.worker import shared_log
-from pipeline.worker.app import Worker
 from pipeline.worker.health import Health
+from pipeline.worker.kinds import worker_for
 from pipeline.worker.supervisor import Orders, Question, stopping_seconds
 
 log = logging.getLogger("pipeline.worker.child")  # `__name__` is "__main__".
@@ -31,7 +31,7 @@ def main(pipe: Connection) -> None:
         return  # The supervisor has gone.
     shared_log.start(orders.settings.log_level, orders.number)
     try:
-        worker = Worker(orders.settings, orders.streams)
+        worker = worker_for(orders.settings, orders.streams, history=orders.history)
     except ListoryError as error:
         log.error("stopping: %s", error)
         sys.exit(1)

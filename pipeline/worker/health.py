@@ -1,17 +1,21 @@
 """A worker's probes and metrics over HTTP, from a thread that answers even if the rest is stuck."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socket import AF_INET, AF_INET6
 from typing import Protocol
 
+from listory.core.errors import ListoryError, Unavailable
 from listory.runtime import metrics
 
 STREAM: ContextVar[str] = ContextVar("stream")  # Each agent sets this to its own stream.
+
+log = logging.getLogger(__name__)
 
 
 class Probed(Protocol):
@@ -55,6 +59,22 @@ class Health:
         if "process" not in self._obstacles:
             self.started.set()
         return is_news
+
+    async def passes(self, part: str, obstacle: str, probe: Awaitable[object]) -> bool:
+        """Record whether the probe succeeds, and return that."""
+        try:
+            await probe
+        except ListoryError as error:
+            self.fail(part, obstacle, error)
+            if isinstance(error, Unavailable):
+                self.waiting()
+            return False
+        self.note(part, None)
+        return True
+
+    def fail(self, part: str, obstacle: str, error: ListoryError) -> None:
+        if self.note(part, obstacle):
+            log.warning("not ready: %s", error)
 
     def why_unready(self) -> str:
         return "; ".join(self._obstacles.values())

@@ -9,7 +9,7 @@ from prometheus_client.samples import Sample
 
 # Each process measures a gauge for its whole group or store, so the worst figure is given. That is
 # the highest, except for these.
-_WORST_WHEN_LOW = {"listory_store_writable", "listory_index_ready"}
+_WORST_WHEN_LOW = {"listory_store_writable", "listory_index_ready", "listory_history_reachable"}
 
 
 def exposition(by_process: Mapping[int, Iterable[Metric]]) -> bytes:

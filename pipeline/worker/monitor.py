@@ -9,7 +9,7 @@ from typing import NoReturn
 from prometheus_client import Gauge
 
 from listory.config import Settings
-from listory.core.errors import ListoryError, Unavailable
+from listory.core.errors import ListoryError
 from listory.engine.offsets.applied import OffsetWriter
 from listory.engine.probe import probe_reads
 from listory.kafka.witness import Witness
@@ -59,15 +59,15 @@ class Monitor:
 
     async def run(self, *, is_watched: bool) -> None:
         """Probes and gauges are kept only if something can ask for them."""
-        chores = [_repeat(self._publish, PUBLISH_SECONDS)]
-        chores += [_repeat(ledger.keep, PUBLISH_SECONDS) for ledger in self.ledgers.values()]
+        chores = [repeat(self._publish, PUBLISH_SECONDS)]
+        chores += [repeat(ledger.keep, PUBLISH_SECONDS) for ledger in self.ledgers.values()]
         if is_watched:
             survey = Survey(self._settings, list(self._stats), self._store, self._witness)
             chores += [
-                _repeat(self._probe_store, PROBE_SECONDS),
-                _repeat(self._probe_kafka, PROBE_SECONDS),
-                _repeat(survey.take, SURVEY_SECONDS),
-                _repeat(survey.count_unswept, UNSWEPT_SECONDS),
+                repeat(self._probe_store, PROBE_SECONDS),
+                repeat(self._probe_kafka, PROBE_SECONDS),
+                repeat(survey.take, SURVEY_SECONDS),
+                repeat(survey.count_unswept, UNSWEPT_SECONDS),
             ]
         await asyncio.gather(*chores)
 
@@ -111,7 +111,7 @@ class Monitor:
             log.warning("cannot keep notes for listory status: %s", error)
 
     async def _probe_kafka(self) -> None:
-        if not await self._succeeds("Kafka", "Kafka is unavailable", self._measure_lag()):
+        if not await self._health.passes("Kafka", "Kafka is unavailable", self._measure_lag()):
             metrics.LAG_SECONDS.clear()  # An old figure would say that all is well.
             metrics.LAG_RECORDS.clear()
 
@@ -126,11 +126,13 @@ class Monitor:
 
     async def _probe_store(self) -> None:
         store = self._store
-        if not await self._succeeds("store", "the store is unavailable", self._read_at_quorum()):
+        if not await self._health.passes(
+            "store", "the store is unavailable", self._read_at_quorum()
+        ):
             metrics.STORE_WRITABLE.clear()  # Neither is known, and the outage has its own alert.
             metrics.INDEX_READY.clear()
             return
-        is_writable = await self._succeeds(
+        is_writable = await self._health.passes(
             "writes", "the store refuses writes", write_probe.write(store)
         )
         self._set(metrics.STORE_WRITABLE, is_writable)
@@ -139,7 +141,7 @@ class Monitor:
         except ListoryError as error:
             self._set(metrics.INDEX_READY, False)
             if any(self._settings.removes(name) for name in self._stats):
-                self._note("index", "the index that removals need is not ready", error)
+                self._health.fail("index", "the index that removals need is not ready", error)
         else:
             self._set(metrics.INDEX_READY, True)
             self._health.note("index", None)
@@ -147,27 +149,12 @@ class Monitor:
     async def _read_at_quorum(self) -> None:
         await probe_reads(self._store, await self._store.get_definitions())
 
-    async def _succeeds(self, part: str, obstacle: str, probe: Awaitable[None]) -> bool:
-        try:
-            await probe
-        except ListoryError as error:
-            self._note(part, obstacle, error)
-            if isinstance(error, Unavailable):
-                self._health.waiting()
-            return False
-        self._health.note(part, None)
-        return True
-
-    def _note(self, part: str, obstacle: str, error: ListoryError) -> None:
-        if self._health.note(part, obstacle):
-            log.warning("not ready: %s", error)
-
     def _set(self, gauge: Gauge, is_true: bool) -> None:
         for name in self._stats:
             gauge.labels(name).set(is_true)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> NoReturn:
+async def repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> NoReturn:
     while True:
         await chore()
         await asyncio.sleep(seconds)

@@ -31,6 +31,7 @@ class Orders(NamedTuple):
     settings: Settings
     streams: Sequence[str]
     is_watched: bool
+    history: bool = False
 
 
 def stopping_seconds(settings: Settings) -> float:
@@ -86,7 +87,10 @@ class _Child:
 class Supervisor:
     """Runs the workers. If one ends, it stops the others, and restarts none."""
 
-    def __init__(self, settings: Settings, streams: Sequence[str], processes: int) -> None:
+    def __init__(
+        self, settings: Settings, streams: Sequence[str], processes: int, *, history: bool = False
+    ) -> None:
+        self._history = history
         self._settings = settings
         self._streams = streams
         self._children = [_Child(index + 1) for index in range(processes)]
@@ -131,7 +135,9 @@ class Supervisor:
     async def _start(self, is_watched: bool) -> None:
         """The first goes ahead, so that a wrong setting or a loss of events is reported once."""
         first, *others = self._children
-        orders = Orders(1, len(self._children), self._settings, self._streams, is_watched)
+        orders = Orders(
+            1, len(self._children), self._settings, self._streams, is_watched, self._history
+        )
         first.order(orders)
         while not await asyncio.wrap_future(first.ask("has_started")):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
