@@ -52,6 +52,8 @@ class Getter:
     arrays: list[Callable[[Any], Any]]  # Each leads from the event, or an element, to an array.
     leaf: Callable[[Any], Any]  # This leads from the innermost element to the value.
     problem: str | None = None  # If the schema has no such path, this says why, and reading raises.
+    # These branches of unions lack the path's next field. Each is with its union's `$type` path.
+    lacking: Sequence[tuple[str, FieldType]] = ()
 
     def __call__(self, frame: Frame) -> Any:
         return self.leaf(frame[len(self.arrays)])

@@ -77,6 +77,7 @@ def _problems(
             yield from _equality_problems(path, value, tested, unit)
         for bound_value in when.bounds.values() if isinstance(when, Condition) else ():
             yield from _comparison_problems(path, bound_value, types[path], unit)
+    yield from (f"when: {one.problem}" for one in bound.unrelated)
 
 
 def _value_problems(

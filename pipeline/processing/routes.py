@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from listory.config import Route, Stream
 from listory.config.paths import TYPE, array_of
@@ -16,9 +16,29 @@ from listory.core.errors import InvalidInput
 from listory.core.model import split_key
 from listory.core.text import safe_repr
 from listory.core.values import composite_id, stored_id
-from listory.formats.base import Frame, Getter, Schema, Use
+from listory.formats.base import FieldType, Frame, Getter, Schema, Use
 from pipeline.processing.defaults import default_check
 from pipeline.processing.when import BoundWhen
+
+
+class UnrelatedBranch(NamedTuple):
+    """A branch of a union that lacks a path whose absence makes a route remove."""
+
+    path: str
+    union: str  # This is the union's `$type` path.
+    branch: FieldType
+    read_type: Getter
+
+    @property
+    def problem(self) -> str:
+        return (
+            f"{self.branch.name} has no {self.path}, so each would remove; rule it out with "
+            f'"{self.union}", or add exists = true'
+        )
+
+    def refuse_in(self, frames: list[Frame]) -> None:
+        if any(self.read_type(frame) == self.branch.full_name for frame in frames):
+            raise InvalidInput(self.problem, "missing_field")
 
 
 class BoundRoute:
@@ -61,6 +81,14 @@ class BoundRoute:
             isinstance(test.when, Condition) and len(test.getter.arrays) > self._depth
             for test in self._tests
         )
+        # An event of such a branch says nothing about the tested field, and yet would remove.
+        self.unrelated = [
+            UnrelatedBranch(test.path, union, branch, writer.bind(union, declared))
+            for test in self._tests
+            if self.removes and isinstance(test.when, Condition) and test.takes_absence
+            for union, branch in test.getter.lacking
+            if not any(other.rules_out(union, branch) for other in self._tests)
+        ]
 
     @property
     def problems(self) -> list[str]:
@@ -94,12 +122,11 @@ class BoundRoute:
         for test in self._event_tests:
             if not test(whole):
                 return []
-        if not self._innermost.arrays:
-            return [whole]
-        frames = self._innermost.frames(event)
-        if not self._element_tests:
-            return frames
-        frames = [frame for frame in frames if all(test(frame) for test in self._element_tests)]
+        frames = self._innermost.frames(event) if self._innermost.arrays else [whole]
+        if self._element_tests:
+            frames = [one for one in frames if all(test(one) for test in self._element_tests)]
+        for unrelated in self.unrelated:
+            unrelated.refuse_in(frames)
         if self._merges_frames:
             return list({tuple(map(id, one[: self._depth + 1])): one for one in frames}.values())
         return frames

@@ -73,6 +73,20 @@ class BoundWhen:
         if route.removes and any(one.kind == "string" for one in written):
             self.holds = self._watching_spellings(self.holds)
 
+    @property
+    def takes_absence(self) -> bool:
+        """Whether it holds for an event whose branch of a union lacks the path."""
+        if self.path.endswith(TYPE):
+            return isinstance(self.when, Condition) != ("null" in named_in(self.when))
+        return isinstance(self.when, Condition) and self.when(None)
+
+    def rules_out(self, union: str, branch: FieldType) -> bool:
+        """Whether it fails for every event that has this branch at this `$type` path."""
+        if self.path == union:
+            is_named = branch.full_name in self._type_names(named_in(self.when))
+            return is_named == isinstance(self.when, Condition)
+        return not self.takes_absence and (union, branch) in self.getter.lacking
+
     def _type_test(self, meant: list[FieldType], *, removes: bool) -> Callable[[Frame], bool]:
         read, named = self.getter, self._type_names(named_in(self.when))
         if isinstance(self.when, tuple):

@@ -5,7 +5,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from listory.config.paths import EACH, TYPE
+from listory.config.paths import EACH, TYPE, array_of
 from listory.core.text import suggest
 from listory.formats.avro.resolution import changes_values, default_of, resolved
 from listory.formats.avro.types import NAMED_KINDS, NUMBER_KINDS, Field, Type, describe
@@ -34,6 +34,7 @@ class BoundPath(NamedTuple):
     types: list[Type]
     arrays: list[Get]
     leaf: Get
+    lacking: list[tuple[str, Type]]
 
 
 class Defaults(NamedTuple):
@@ -60,6 +61,7 @@ def bind(
     types, hints = written, declared
     segments = [[name for name in part.split(".") if name] for part in path.split(EACH)]
     getters: list[Get] = []
+    lacking: list[tuple[str, Type]] = []
     for depth, names in enumerate(segments):
         is_last_segment = depth == len(segments) - 1
         if depth:
@@ -67,16 +69,20 @@ def bind(
         steps: list[_Step] = []
         for position, name in enumerate(names):
             if name == TYPE:
-                return BoundPath(types, getters, _type_name(_walker(steps), types))
+                return BoundPath(types, getters, _type_name(_walker(steps), types), lacking)
             is_leaf = is_last_segment and position == len(names) - 1
+            branches = types
             step, types, hints = _field(name, types, hints, resolve if is_leaf else None, defaults)
             steps.append(step)
+            if is_last_segment:  # A branch that lacks an array has no elements to read.
+                union = ".".join(filter(None, [array_of(path), *names[:position], TYPE]))
+                lacking += [(union, t) for t in branches if t.name not in (*step[0], "null")]
         walk = _walker(steps)
         if is_last_segment and not steps:  # The path ends at an array's element.
             walk = _resolving(walk, types, hints, resolve)
         getters.append(_one_step(*steps) if len(steps) == 1 else _untagged(walk))
     *arrays, leaf = getters
-    return BoundPath(types, arrays, leaf)
+    return BoundPath(types, arrays, leaf, lacking)
 
 
 def plain(value: Any) -> Any:

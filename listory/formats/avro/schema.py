@@ -86,7 +86,9 @@ class AvroSchema:
         except LookupError as error:
             problem = f"{path} is not in {self.origin}: {error.args[0]}"
             return Getter([], [], partial(_refuse, problem), problem)
-        return Getter([one.field_type for one in bound.types], bound.arrays, bound.leaf)
+        types = [one.field_type for one in bound.types]
+        lacking = [(union, branch.field_type) for union, branch in bound.lacking]
+        return Getter(types, bound.arrays, bound.leaf, lacking=lacking)
 
     plain = staticmethod(paths.plain)
 

@@ -177,6 +177,61 @@ def test_an_unknown_record_type_removes_nothing_through_not(rig):
         routes.theirs(record("Kept", value="int"), value=1)
 
 
+def branch(name, **fields):
+    fields = [{"name": field, "type": type_} for field, type_ in fields.items()]
+    return {"type": "record", "name": name, "namespace": "a", "fields": fields}
+
+
+VIEW = branch("View", story="string")
+ACCOUNT = branch("Account", state=["null", "string"], why="string")
+INACTIVE = '"what.state" = { not = "ACTIVE" }'
+
+
+@pytest.mark.parametrize(
+    ("what", "when"),
+    [
+        ([VIEW, ACCOUNT], INACTIVE),
+        ([VIEW, ACCOUNT], '"what.state" = { exists = false }'),
+        ([VIEW, ACCOUNT], '"what.state.$type" = { not = "string" }'),
+        ([VIEW, ACCOUNT], INACTIVE + ', "what.$type" = ["View", "Account"]'),
+        ([VIEW, ACCOUNT, "int"], INACTIVE + ', "what.$type" = { not = "View" }'),
+        ({"type": "array", "items": [VIEW, ACCOUNT]}, INACTIVE.replace("what", "what[]")),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_a_route_that_would_remove_on_an_unrelated_branch_is_refused(rig, what, when):
+    schema, when = record(value="int", what=what), f"when = {{ {when} }}"
+    with pytest.raises(ConfigError, match=r'(View|int) has no what.*rule it out with "what.*type"'):
+        rig([schema], REMOVE + when)
+    rig([schema], ADD + when)
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        INACTIVE + ', "what.$type" = "Account"',
+        INACTIVE + ', "what.$type" = { not = "a.View" }',
+        INACTIVE + ', "what.why" = "asked"',
+        '"what.state" = { not = "ACTIVE", exists = true }',
+    ],
+)
+def test_a_branch_that_is_ruled_out_removes_nothing(rig, when):
+    schema = record(value="int", what=["null", VIEW, ACCOUNT])
+    routes = rig([schema], REMOVE + f"when = {{ {when} }}")
+    assert routes.theirs(schema, value=1, what={"story": "s"}) == []
+    assert routes.theirs(schema, value=1, what={"state": "GONE", "why": "asked"})
+
+
+def test_a_branch_that_a_writer_brings_is_a_dead_letter_and_removes_nothing(rig):
+    when = f"when = {{ {INACTIVE}, value = 1 }}"
+    routes = rig([record(value="int", what=["null", ACCOUNT])], REMOVE + when)
+    newer = record(value="int", what=["null", ACCOUNT, VIEW])
+    with pytest.raises(InvalidInput, match=r"View has no what\.state"):
+        routes.theirs(newer, value=1, what={"story": "s"})
+    assert routes.theirs(newer, value=2, what={"story": "s"}) == []
+    assert routes.theirs(newer, value=1, what={"state": None, "why": ""})
+
+
 def test_a_new_record_type_that_lacks_the_field_removes_nothing(rig):
     routes = rig([record(value="int", x="int")], REMOVE + "when = { x = { exists = false } }")
     assert routes.theirs(record("New", value="int"), value=1) == []
