@@ -11,6 +11,7 @@ from listory.api.pages import LIMIT_SCHEMA, SINCE, UNTIL, checked_limit
 from listory.core import limits
 from listory.core.conditions import Constant
 from listory.core.errors import InvalidInput
+from listory.core.model import Feature
 from listory.core.text import safe_repr
 
 _BATCH_BYTES = 16 * limits.KIB  # Decoding and checking this much of values takes milliseconds.
@@ -190,6 +191,15 @@ def convert_request(queries: dict[str, dict[str, Any]], deadline_ms: object) -> 
         return _within_limits(msgspec.convert(document, QueryRequest))
     except _MALFORMED as error:
         raise _bad_query(error, queries, partial(msgspec.convert, type=Request)) from None
+
+
+def lists_an_entity(request: Request, via: Feature | None) -> int:
+    """Return how many reads each entity may cost. A `via` that is not known may be a list."""
+    if isinstance(request, ScalarRequest):
+        return 1
+    features = 1 if isinstance(request.feature, str) else len(request.feature)
+    is_one_id = request.via is None or (via is not None and via.kind == "scalar")
+    return features if is_one_id else features * request.via_limit
 
 
 def memory_to_decode(body: bytes) -> int:

@@ -182,7 +182,7 @@ class AsyncClient:
         if readings is None:
             self._definitions = Definitions(await self._features_within(deadline_ms))
             readings = builder.plan(self._definitions)
-        await reader.read(readings)
+        await reader.read(readings, self._definitions)
         return builder.build()
 
     async def _features_within(self, deadline_ms: float | None) -> list[Feature]:
@@ -254,7 +254,10 @@ class AsyncClient:
         ids = [stored_id(one) for one in listed(entity_ids, "entity_ids")]
         reading = Reading.of(str(feature), query, self._deadline_ms)
         reading.wanted = {one: set() for one in ids}
-        await BatchReader(self._backend, self._retry, self._deadline_ms).read([reading])
+        if via and via not in self._definitions.by_key:  # Its kind decides how reads are split.
+            self._definitions = Definitions(await self._features_within(None))
+        reader = BatchReader(self._backend, self._retry, self._deadline_ms)
+        await reader.read([reading], self._definitions)
         results = [cast(ListResult, reading.results[one]) for one in ids]
         for entity_id, result in zip(ids, results, strict=True):
             if result.truncated and len(result.values) < length:

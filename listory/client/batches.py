@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from listory.api.queries import ListRequest, Request
+from listory.api.queries import ListRequest, Request, lists_an_entity
 from listory.client.backend import Backend
 from listory.client.queries import CountQuery, Query, to_request
 from listory.client.results import LASTING_FAILURES, CountResult, Failure, Result, Results
 from listory.core import limits
+from listory.core.definitions import Definitions
 from listory.core.errors import Unavailable
 from listory.core.text import safe_repr
 from listory.core.values import parse_all
@@ -77,13 +78,14 @@ class _Part(NamedTuple):
     reading: Reading
     entity_ids: list[str]
     values: list[str]
+    lists: int  # Each entity may cost this many reads.
 
     def load(self) -> _Load:
-        request, reads = self.reading.request, len(self.entity_ids)
-        items = reads * int(request.limit) if isinstance(request, ListRequest) else 0
+        request, entities = self.reading.request, len(self.entity_ids)
+        items = entities * int(request.limit) if isinstance(request, ListRequest) else 0
         size = len(json.dumps([self.reading.name, self.entity_ids, self.values]))
         size += len(self.reading.text) + _SPARE_BYTES
-        return _Load(1, reads, items, reads * len(self.values), size)
+        return _Load(1, entities * self.lists, items, entities * len(self.values), size)
 
     def pieces(self, room: _Load) -> Iterator[tuple["_Part", _Load]]:
         """Halve it until each piece fits. Values go last, since each half reads the list again."""
@@ -131,9 +133,9 @@ class BatchReader:
         self._timeout_ms = timeout_ms
         self._ends_at = None if deadline_ms is None else time.monotonic() + deadline_ms / 1000
 
-    async def read(self, readings: Iterable[Reading]) -> None:
+    async def read(self, readings: Iterable[Reading], known: Definitions) -> None:
         """Give each reading all of its results, or raise."""
-        parts = [part for reading in readings for part in _parts(reading)]
+        parts = [part for reading in readings for part in _parts(reading, known)]
         requests = _packed(parts, _room(WHOLE_READS, WHOLE_ITEMS))
         if len(requests) > 1:
             requests = _packed(parts, _room(PART_READS, PART_ITEMS))
@@ -155,7 +157,7 @@ class BatchReader:
         parts.clear()
         for name, part in named.items():
             errors = part.record(results[name])
-            answered += len(part.entity_ids) - len(errors)
+            answered += (len(part.entity_ids) - len(errors)) * part.lists
             failures += [(error, part.reading.name, one) for one, error in errors.items()]
             if errors:
                 parts.append(part._replace(entity_ids=list(errors)))
@@ -187,12 +189,14 @@ class BatchReader:
             raise Unavailable(f"no result for {', '.join(names)}: {error}") from None
 
 
-def _parts(reading: Reading) -> list[_Part]:
+def _parts(reading: Reading, known: Definitions) -> list[_Part]:
     """A count asks all of its entities about all of its values, so only like ones share a query."""
     alike: dict[frozenset[str], list[str]] = {}
     for entity_id, values in reading.wanted.items():
         alike.setdefault(frozenset(values), []).append(entity_id)
-    return [_Part(reading, entity_ids, sorted(values)) for values, entity_ids in alike.items()]
+    via = known.by_key.get(getattr(reading.request, "via", None) or "")
+    lists = lists_an_entity(reading.request, via)
+    return [_Part(reading, ids, sorted(values), lists) for values, ids in alike.items()]
 
 
 def _packed(parts: Iterable[_Part], room: _Load) -> list[list[_Part]]:

@@ -1,6 +1,5 @@
 """Feeding a query's fold with the rows that its plan names."""
 
-import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from listory.core.model import Feature
 from listory.engine.meaning.folds import Fold
 from listory.engine.meaning.merging import ViaFold
 from listory.engine.meaning.plans import Plan
-from listory.engine.merged_reader import CONCURRENT_LISTS, MergedReader
+from listory.engine.merged_reader import MergedReader, Turns
 from listory.engine.reader import Reader
 from listory.runtime.budgets import Claim
 
@@ -30,7 +29,7 @@ class Folding:
 
     def __init__(self, readers: Readers) -> None:
         self.readers = readers
-        self._turns = asyncio.Semaphore(CONCURRENT_LISTS)
+        self.turns = Turns()
 
     async def feed(
         self,
@@ -61,7 +60,7 @@ class Folding:
                     via_claim.resize(named.memory)
                     entity_ids = named.result()
                 sources = plan.sources(entity_ids)
-                merged = MergedReader(reader, sources, self._turns, fold.needs_details)
+                merged = MergedReader(reader, sources, self.turns, fold.needs_details)
                 # Each round costs a read of every list, and only a list query can end early.
                 first = first if isinstance(plan.request, ListRequest) else most
                 await merged.scan(span, take, first, most, parent)

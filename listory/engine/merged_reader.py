@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 
 from listory.core.changes import Row
@@ -12,19 +13,28 @@ from listory.runtime.budgets import Claim
 from listory.runtime.concurrency import run_bounded
 
 CONCURRENT_LISTS = 32
+LARGE_MERGES = 2  # Many would advance in step, and might all miss a deadline that most could meet.
 FIRST_ROWS = 64  # Few lists have more among the newest of all.
 _GROWTH = 8
+
+
+class Turns:
+    """What one request may do at once, beside its jobs' own reads."""
+
+    def __init__(self) -> None:
+        self.lists = asyncio.Semaphore(CONCURRENT_LISTS)
+        self.large_merges = asyncio.Semaphore(LARGE_MERGES)
 
 
 class MergedReader:
     """Goes in rounds, each of which finds the next newest rows of all the lists.
 
     A round keeps only so many rows, and asks later lists only for rows that could displace those.
-    Merges that share `turns` read only so many lists at once between them.
+    A large merge first waits for its turn.
     """
 
     def __init__(
-        self, reader: Reader, sources: Sequence[Source], turns: asyncio.Semaphore, details: bool
+        self, reader: Reader, sources: Sequence[Source], turns: Turns, details: bool
     ) -> None:
         self._reader = reader
         self._sources = sources
@@ -41,25 +51,23 @@ class MergedReader:
     ) -> None:
         """Do as `Reader.scan` does for one list, with memory that is lent by `parent`."""
         size, sources = first, self._sources
-        while True:
-            with Claim(parent) as claim:
-                newest = _Newest(min(size, most), span, claim)
-                await run_bounded(partial(self._read, newest), sources, CONCURRENT_LISTS)
-                rows = newest.rows()[:most]
-                is_last = len(rows) < newest.size or len(rows) == most
-                for start in range(0, max(len(rows), 1), ROWS_PER_QUERY):
-                    end = start + ROWS_PER_QUERY
-                    if not take([*rows[start:end]], is_last and end >= len(rows)):
+        async with AsyncExitStack() as turn:
+            if len(sources) > CONCURRENT_LISTS:
+                await turn.enter_async_context(self._turns.large_merges)
+            while True:
+                with Claim(parent) as claim:
+                    newest = _Newest(min(size, most), span, claim)
+                    await run_bounded(partial(self._read, newest), sources, CONCURRENT_LISTS)
+                    rows = newest.rows()[:most]
+                    is_last = len(rows) < newest.size or len(rows) == most
+                    if not await _give(take, rows, is_last) or is_last:
                         return
-                    await asyncio.sleep(0)  # A long round would hold up everyone else.
-            if is_last:
-                return
-            span, most, size = Span(span.low, rows[-1].key), most - len(rows), _GROWTH * size
-            sources = [one for one in sources if newest.ends.get(one, b"") < span.high]
-            del rows, newest  # No claim covers them now.
+                span, most, size = Span(span.low, rows[-1].key), most - len(rows), _GROWTH * size
+                sources = [one for one in sources if newest.ends.get(one, b"") < span.high]
+                del rows, newest  # No claim covers them now.
 
     async def _read(self, newest: "_Newest", source: Source) -> None:
-        async with self._turns:
+        async with self._turns.lists:
             span, unread, oldest = (
                 Span(newest.floor, newest.span.high),
                 newest.size,
@@ -76,6 +84,18 @@ class MergedReader:
                 return oldest >= newest.floor
 
             await self._reader.scan(*source, span, take, FIRST_ROWS, unread, details=self._details)
+
+
+async def _give(
+    take: Callable[[list[Row], bool], bool], rows: list[MergedRow], is_last: bool
+) -> bool:
+    """Return whether `take` wants more."""
+    for start in range(0, max(len(rows), 1), ROWS_PER_QUERY):
+        end = start + ROWS_PER_QUERY
+        if not take([*rows[start:end]], is_last and end >= len(rows)):
+            return False
+        await asyncio.sleep(0)  # A long round would hold up everyone else.
+    return True
 
 
 class _Newest:

@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from listory.api.queries import CountRequest, ListRequest, QueryRequest, Request, ScalarRequest
+from listory.api.queries import (
+    CountRequest,
+    ListRequest,
+    QueryRequest,
+    Request,
+    ScalarRequest,
+    lists_an_entity,
+)
 from listory.api.responses import (
     ErrorCode,
     ErrorResponse,
@@ -52,6 +59,7 @@ class _Job(NamedTuple):
     read: Callable[[], Awaitable[Sequence[Response]]]
     # This gives the same read for one of the places, which no other list can then hold up.
     alone: Callable[[int], "_Job"] | None = None
+    lists: int = 1  # A merge may read this many.
 
 
 class _Crowded(Exception):
@@ -117,7 +125,7 @@ class QueryRunner:
                 raise InvalidInput(f"query {safe_repr(name)}: {error}", error.reason) from None
             await self._give_way()
         # Small queries go first, so that a large one cannot use up their time.
-        return [job for jobs in sorted(planned, key=len) for job in jobs]
+        return [job for jobs in sorted(planned, key=_reads_of) for job in jobs]
 
     async def _give_way(self) -> None:
         if time.perf_counter() > self._turn_ends:
@@ -131,6 +139,7 @@ class QueryRunner:
         features = [await self._catalog.live(key, "list") for key in feature_keys(query)]
         via = None if query.via is None else await self._catalog.live(query.via)
         plan = Plan.of(query, features, via, self._now)
+        lists = lists_an_entity(query, via)
         read: Callable[[str], Awaitable[Sequence[Response]]]
         if isinstance(query, ListRequest):
             read = partial(self._list, query, plan)
@@ -142,15 +151,19 @@ class QueryRunner:
             read = partial(self._count, query, plan, values)
         else:
             reader = AggregateReader(self._aggregator, self._folding, plan, Aggregation.of(query))
-            return list(self._aggregate_jobs(name, reader, _ids(query)))
-        return [_Job(name, (at,), partial(read, one)) for at, one in enumerate(_ids(query))]
+            return list(self._aggregate_jobs(name, reader, _ids(query), lists))
+        return [
+            _Job(name, (at,), partial(read, one), None, lists) for at, one in enumerate(_ids(query))
+        ]
 
     def _scalar_jobs(self, name: str, feature: Feature, ids: list[str]) -> Iterator[_Job]:
         for start in range(0, len(ids), SCALARS_PER_READ):
             part = slice(start, start + SCALARS_PER_READ)
             yield _Job(name, range(len(ids))[part], partial(self._scalars, feature, ids[part]))
 
-    def _aggregate_jobs(self, name: str, reader: AggregateReader, ids: list[str]) -> Iterator[_Job]:
+    def _aggregate_jobs(
+        self, name: str, reader: AggregateReader, ids: list[str], lists: int
+    ) -> Iterator[_Job]:
         """What is cached is answered here, since a job would cost more than the hit."""
 
         def alone(place: int) -> _Job:
@@ -164,7 +177,7 @@ class QueryRunner:
         for start in range(0, len(absent), step):
             places = absent[start : start + step]
             read = partial(self._aggregates, reader.read, [ids[at] for at in places])
-            yield _Job(name, places, read, alone if len(places) > 1 else None)
+            yield _Job(name, places, read, alone if len(places) > 1 else None, lists)
 
     async def _read_all(self, jobs: list[_Job]) -> None:
         await run_bounded(self._do_or_split, jobs, CONCURRENT_READS)
@@ -274,3 +287,7 @@ class QueryRunner:
 
 def _ids(query: Request) -> list[str]:
     return [stored_id(entity_id) for entity_id in query.entity_ids]
+
+
+def _reads_of(jobs: list[_Job]) -> int:
+    return len(jobs) * jobs[0].lists if jobs else 0

@@ -1,0 +1,119 @@
+"""What one request may cost: reads at once, time on the event loop, memory, and work left behind."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import listory
+from listory import AggregateQuery, Column, Failure, Item, ListQuery
+from listory.client.store_backend import StoreBackend
+from listory.core import times
+from listory.engine import merged_reader
+from listory.engine.cache import Cache
+from listory.engine.engine import Engine
+from listory.runtime.budgets import Budgets
+from listory.runtime.retry import Retry
+from listory.stores import make_store
+from tests.support.histories import Intercepted, SetClock
+
+FOLLOWS, STORIES, CACHED = "user.follows", "author.stories", "author.cached"
+NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
+
+
+class Rig:
+    """A client whose store's reads are noted, and wait for as long as `is_held` says so."""
+
+    def __init__(self, url, budgets=None):
+        self.url, clock = url, SetClock(times.to_micros(NOW))
+        self.reads, self.waiting, self.is_held = [], 0, lambda *_: False
+        self.release = asyncio.Event()
+        store = Intercepted(make_store(url, clock=clock), self._around)
+        cache = Cache({CACHED: timedelta(days=1)}, clock=clock)
+        self.engine = Engine(store, cache=cache, clock=clock, budgets=budgets)
+        self.client = listory.AsyncClient(StoreBackend(self.engine), Retry(1), timeout=60)
+
+    async def add(self, feature, owner, values, details=None):
+        items = [Item(one, NOW - timedelta(seconds=n), details) for n, one in enumerate(values)]
+        await self.client.add_list_items(feature, owner, items)
+
+    def ask(self, query, deadline_ms=60_000):
+        async def results():
+            return (await self.client.query({"q": query}, deadline_ms=deadline_ms))["q"]
+
+        return asyncio.create_task(results())
+
+    async def settled(self, waiting):
+        """Wait until so many reads are held, and any others that could start have done so."""
+        async with asyncio.timeout(20):
+            while self.waiting < waiting:
+                await asyncio.sleep(0.001)
+        for _ in range(50):
+            await asyncio.sleep(0)
+        return self.waiting
+
+    async def _around(self, name, call, arguments):
+        if name in ("get_items", "count_items"):
+            self.reads.append((name, *arguments[:2]))
+            if self.is_held(*self.reads[-1]):
+                self.waiting += 1
+                try:
+                    await self.release.wait()
+                finally:
+                    self.waiting -= 1
+        return await call(*arguments)
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = Rig(f"sqlite:///{tmp_path}/lists.db")
+    async with listory.connect_async(rig.url) as maker:
+        for feature in (FOLLOWS, STORIES, CACHED):
+            await maker.create_list(feature, ttl="never")
+    async with rig.client:
+        yield rig
+
+
+async def test_wide_merges_take_turns_so_that_the_first_ones_finish(rig):
+    users = [f"u{n}" for n in range(8)]
+    for user in users:
+        await rig.add(FOLLOWS, user, [f"{user} {n}" for n in range(40)])
+    await rig.ask(ListQuery(STORIES, users, via=FOLLOWS))
+    owners = [owner.split()[0] for _, feature, owner in rig.reads if feature == STORIES]
+    under_way = [set(owners[:at]) & set(owners[at:]) for at in range(len(owners))]
+    assert (len(owners), max(map(len, under_way))) == (320, 2)
+
+
+async def test_narrow_merges_do_not_wait_for_one_another(rig):
+    rig.is_held = lambda *_: True
+    asking = rig.ask(ListQuery([STORIES, CACHED], range(100)))
+    assert await rig.settled(32) == 32
+    rig.release.set()
+    assert [one.values for one in await asking] == [[]] * 100
+
+
+async def test_a_few_feeds_go_after_many_plain_lists(rig):
+    feeds, plain = ListQuery(STORIES, range(40), via=FOLLOWS), ListQuery(STORIES, range(100))
+    await rig.client.query({"feeds": feeds, "plain": plain})
+    assert {feature for _, feature, _ in rig.reads[:64]} == {STORIES}
+
+
+async def test_a_table_s_requests_are_sized_by_the_lists_that_they_may_read(rig, monkeypatch):
+    await rig.client.create_scalar("user.idol", ttl="never")
+    sizes, query = [], rig.engine.query
+
+    async def noting(request):
+        sizes.extend(len(one.entity_ids) for one in request.queries.values())
+        return await query(request)
+
+    monkeypatch.setattr(rig.engine, "query", noting)
+    for options, expected in [
+        ({"via": FOLLOWS}, [1] * 40),
+        ({"via": FOLLOWS, "via_limit": 100}, [40]),
+        ({"via": "user.idol"}, [40]),
+    ]:
+        sizes.clear()
+        feed = ListQuery(STORIES, Column("id"), **options)
+        await rig.client.feature_table({"id": list(range(40))}, {"feed": feed})
+        assert sizes == expected
