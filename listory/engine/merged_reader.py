@@ -68,6 +68,7 @@ class MergedReader:
 
     async def _read(self, newest: "_Newest", source: Source) -> None:
         async with self._turns.lists:
+            await asyncio.sleep(0)  # Cached rows never wait, and would hold up everyone else.
             span, unread, oldest = (
                 Span(newest.floor, newest.span.high),
                 newest.size,

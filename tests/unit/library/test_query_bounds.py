@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -117,3 +118,15 @@ async def test_a_table_s_requests_are_sized_by_the_lists_that_they_may_read(rig,
         feed = ListQuery(STORIES, Column("id"), **options)
         await rig.client.feature_table({"id": list(range(40))}, {"feed": feed})
         assert sizes == expected
+
+
+async def test_a_cached_merge_gives_way_to_others(rig):
+    await rig.add(FOLLOWS, "me", range(320))
+    feed = ListQuery(CACHED, ["me"], via=FOLLOWS)
+    await rig.ask(feed)
+    hits, asking = [0], rig.ask(feed)
+    while not asking.done():
+        await asyncio.sleep(0)
+        hits.append(rig.engine._cache._hits[CACHED])
+    assert hits[-1] == 320
+    assert max(after - before for before, after in pairwise(hits)) <= 32
