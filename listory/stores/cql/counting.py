@@ -1,11 +1,16 @@
 """Counting lists' rows on the CQL server."""
 
+import logging
 from collections.abc import Sequence
 
 from listory.core.keys import Span
 from listory.stores.cql import statements
 from listory.stores.cql.part import CqlPart
 from listory.stores.records import Count
+
+# Cassandra attaches this to every count of several lists. Only scylla-driver logs such warnings.
+_WARNING = "Aggregation query used on multiple partition keys"
+logging.getLogger("cassandra.protocol").addFilter(lambda one: _WARNING not in one.getMessage())
 
 
 class CqlCounting(CqlPart):

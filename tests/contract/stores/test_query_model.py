@@ -1,6 +1,7 @@
 """Every kind of query equals its model on every store, through removals, erasures and expiry."""
 
 import json
+import logging
 import random
 from contextlib import aclosing
 from datetime import timedelta
@@ -176,3 +177,14 @@ async def test_a_store_counts_each_list_in_each_span(store, entity):
         {"short": count(1, 2), "long": count(size - 2, 2)},
         {},
     ]
+
+
+async def test_counting_several_lists_logs_no_warning(store, entity, caplog):
+    caplog.set_level(logging.WARNING, "cassandra")
+    async with aclosing(Engine(store)) as engine:
+        await engine.create_feature(Feature.parse(f"{entity}.a", "never"))
+        caplog.clear()
+        assert await store.count_items(f"{entity}.a", ["a", "b"], [keys.ALL_TIME]) == [{}]
+    logging.getLogger("cassandra.protocol").warning("Server warning: %s", "Batch is large")
+    warned = [one for one in caplog.messages if one.startswith("Server warning")]
+    assert warned == ["Server warning: Batch is large"]
