@@ -1,8 +1,9 @@
 """Reading aggregates: from the cache, from the store's own counts, or from rows."""
 
 import hashlib
+import sys
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -16,11 +17,12 @@ from listory.engine.cache import Cache
 from listory.engine.cache_entries import Key
 from listory.engine.erased_ids import ErasedIds
 from listory.engine.folding import Folding
-from listory.engine.meaning.aggregates import AggregateFold, Aggregation
+from listory.engine.meaning.aggregates import LIKELY_ROWS, AggregateFold, Aggregation
 from listory.engine.meaning.plans import Plan
 from listory.engine.merged_reader import CONCURRENT_LISTS
 from listory.engine.reader import Reader
 from listory.engine.spellings import Spellings
+from listory.engine.tally import Tally
 from listory.runtime.budgets import Budget, Claim
 from listory.runtime.concurrency import run_bounded
 from listory.stores.base import Store
@@ -29,6 +31,7 @@ from listory.stores.base import Store
 BUSY_ROWS = 1000
 BUSY_KEPT_FOR = times.SECOND
 KEPT_FOR_A_HALF_LIFE = 0.001  # A decayed count moves by 0.07% in this part of its half-life.
+PARTLY_COUNTED_LISTS = 8  # Each is then scanned too, and none is answered before all are.
 TOO_LARGE = ErrorResponse("too_large")
 _BYTES_A_RESULT = 400
 
@@ -80,7 +83,11 @@ class AggregateReader:
     @property
     def lists_at_once(self) -> int:
         """How many entities `read` should be given."""
-        return self._store.lists_a_count if self._may_count(self._recent_erasures()) else 1
+        # Erasures that are not known yet will be soon, and most often there are none.
+        if not (counted := self._countable_span(if_unknown=-1)):
+            return 1
+        is_whole = counted.low <= min(self._lows.values())
+        return min(self._store.lists_a_count, sys.maxsize if is_whole else PARTLY_COUNTED_LISTS)
 
     def cached(self, entity_id: str) -> Outcome | None:
         if self._cache_key is None:
@@ -116,59 +123,59 @@ class AggregateReader:
     def _still_holds(self, result: _Result) -> bool:
         return self._plan.now <= result.holds_until
 
-    def _recent_erasures(self) -> Iterable[str]:
-        return (self._erased.recent() or ()) if self._feature.held_types else ()
-
-    def _may_count(self, erased_types: Iterable[str]) -> bool:
-        """The store would count rows that hold an erased id, until they are swept."""
-        return self._aggregation.is_plain_count and self._feature.held_types.isdisjoint(
-            erased_types
-        )
+    def _countable_span(self, if_unknown: int = times.FOREVER) -> Span | None:
+        """The store would count rows that hold an erased id, so it gets only the later ones."""
+        if not self._aggregation.is_plain_count:
+            return None
+        covered_until = self._erased.covered_until(self._feature)
+        uncovered = keys.time_prefix((if_unknown if covered_until is None else covered_until) + 1)
+        span = Span(max(uncovered, min(self._lows.values())), self._plan.selection.span.high)
+        return span if span.low < span.high else None
 
     async def _load(self, entity_ids: Sequence[str], consistent: bool) -> list[_Result]:
-        results = await self._counted(await self._countable(entity_ids), consistent)
+        distinct = list(dict.fromkeys(entity_ids))
+        tallies = await self._counted(distinct, consistent)
+        results = {one: self._tallied(its) for one, its in tallies.items() if not its.rest}
         readers = self._folding.readers
         # A result that came from cached rows would outlast the cache's age.
-        reader = None if self._plan.is_merge else readers.quorum if consistent else readers.uncached
+        reader = readers.quorum if consistent else readers.uncached
 
         async def scan(entity_id: str) -> None:
-            results[entity_id] = await self._scanned(entity_id, reader)
+            if (tally := tallies.get(entity_id)) and tally.rest:
+                if (most := self._aggregation.max_scanned + 1 - tally.rows) > 0:
+                    await reader.scan(
+                        self._feature, entity_id, tally.rest, tally.add, LIKELY_ROWS, most
+                    )
+                results[entity_id] = self._tallied(tally)
+            else:
+                its_reader = None if self._plan.is_merge else reader
+                results[entity_id] = await self._scanned(entity_id, its_reader)
 
-        others = [one for one in dict.fromkeys(entity_ids) if one not in results]
-        await run_bounded(scan, others, CONCURRENT_LISTS)
+        await run_bounded(scan, [one for one in distinct if one not in results], CONCURRENT_LISTS)
         return [results[one] for one in entity_ids]
 
-    async def _countable(self, entity_ids: Sequence[str]) -> list[str]:
-        if not self._aggregation.is_plain_count:
-            return []
-        erased = await self._erased.awaited() if self._feature.held_types else {}
-        if erased is None or not self._may_count(erased):
-            return []
-        # The lists under a UUID's several spellings may share rows.
-        return [
+    async def _counted(self, entity_ids: list[str], consistent: bool) -> dict[str, Tally]:
+        """The store counts the slices between the windows' starts, and so reads each row once."""
+        if self._aggregation.is_plain_count and self._feature.held_types:
+            await self._erased.awaited()
+        if not (counted := self._countable_span()):
+            return {}
+        countable = [  # The lists under a UUID's several spellings may share rows.
             one
-            for one in dict.fromkeys(entity_ids)
+            for one in entity_ids
             if len(one) not in ID_LENGTHS or len(await self._spellings.of_id(one)) == 1
         ]
-
-    async def _counted(self, entity_ids: list[str], consistent: bool) -> dict[str, _Result]:
-        """The store counts the slices between the windows' starts, and so reads each row once."""
-        if not entity_ids:
+        if not countable:
             return {}
-        edges = sorted({self._plan.selection.span.high, *self._lows.values()}, reverse=True)
-        slices = [Span(low, high) for high, low in pairwise(edges)]
-        found = await self._store.count_items(self._feature.key, entity_ids, slices, consistent)
-        places = {name: edges.index(low) for name, low in self._lows.items()}
-        results = {}
-        for entity_id in entity_ids:
-            counts = [of_slice.get(entity_id) for of_slice in found]
-            above = [0, *accumulate(count.rows if count else 0 for count in counts)]
-            response = self._aggregation.from_counts(
-                {name: above[at] for name, at in places.items()}
-            )
-            slack = self._slack([count.oldest_key for count in counts if count])
-            results[entity_id] = self._result(response, slack, above[-1])
-        return results
+        edges = sorted({*counted, *self._lows.values()}, reverse=True)
+        slices = [Span(low, high) for high, low in pairwise(edges) if low >= counted.low]
+        found = await self._store.count_items(self._feature.key, countable, slices, consistent)
+        return {one: Tally(edges, [of_slice.get(one) for of_slice in found]) for one in countable}
+
+    def _tallied(self, tally: Tally) -> _Result:
+        counts = {name: tally.rows_from(low) for name, low in self._lows.items()}
+        slack = self._slack(tally.oldest_keys())
+        return self._result(self._aggregation.from_counts(counts), slack, tally.rows)
 
     async def _scanned(self, entity_id: str, reader: Reader | None) -> _Result:
         fold = AggregateFold(self._aggregation, self._plan.selection)

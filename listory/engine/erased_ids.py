@@ -75,6 +75,14 @@ class ErasedIds:
             return None
         return tuple(map(self._copy.versions_by_type.get, sorted(feature.held_types)))
 
+    def covered_until(self, feature: Feature) -> int | None:
+        """Return a time after which none of its rows holds an erased id, if one is known."""
+        if not feature.held_types:
+            return -1
+        if self.recent() is None or self._copy is None:
+            return None
+        return max(self._copy.newest_by_type.get(one, -1) for one in feature.held_types)
+
     async def leave_out(
         self, feature: Feature, rows: Sequence[Row], recent: ErasureTimes | None
     ) -> list[Row]:
@@ -122,6 +130,7 @@ class _Copy:
         self.sweeps_seen = sweeps_seen
         self.times: dict[str, dict[str, int]] = {}
         self.versions_by_type: dict[str, int] = {}  # No two copies share a version.
+        self.newest_by_type: dict[str, int] = {}
         self._versions: dict[int, int] = {}
         self._bytes = 0
 
@@ -148,6 +157,8 @@ class _Copy:
             if erased_at > until.get(entity_id, -1):
                 until[entity_id] = erased_at
                 self.versions_by_type[entity_type] = _next_version()
+                newest = self.newest_by_type.get(entity_type, -1)
+                self.newest_by_type[entity_type] = max(newest, erased_at)
 
 
 async def rows_with_erased_ids(

@@ -22,7 +22,7 @@ from listory.engine.meaning.folds import Fold
 from listory.engine.meaning.ops import Op, Result, group_key, memory_of_totals
 from listory.engine.meaning.selection import VALUE, Fields, Selection
 
-_LIKELY_ROWS = 128  # Most lists are short, and a read is budgeted by the rows that it asks for.
+LIKELY_ROWS = 128  # Most lists are short, and a read is budgeted by the rows that it asks for.
 _NO_BOUND = sys.maxsize - 1
 
 
@@ -68,7 +68,7 @@ class AggregateFold(Fold[AggregateResponse]):
     def __init__(self, aggregation: Aggregation, selection: Selection) -> None:
         super().__init__(selection, aggregation.max_scanned)
         self.needs_details |= bool(aggregation.fields - {VALUE})
-        self.likely_rows = _LIKELY_ROWS
+        self.likely_rows = LIKELY_ROWS
         self._aggregation = aggregation
         self._open = sorted(selection.windows, key=lambda window: window.start)
         self._overall = _Totals(aggregation.ops, selection.end)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 import httpx2
@@ -102,6 +103,29 @@ async def test_a_plain_count_ships_no_rows_and_is_never_cut_short(rig):
     await rig.client.erase("user", "u3")
     assert await rig.views() == [9, 10_009]
     assert not (await rig.one(VIEWS)).truncated
+
+
+async def test_the_store_still_counts_what_is_later_than_every_unswept_erasure(rig):
+    await rig.add(READERS, "s", [1] * 600 + [30, 30, 30, 50, 120, 121])
+    for who, minutes_ago in [("u600", 30), ("u0", 45), ("u604", 90)]:
+        await rig.client.erase("user", who, at=NOW - timedelta(minutes=minutes_ago))
+    await rig.client.erase("author", "u1")
+    assert await rig.views() == [603, 604]
+    assert rig.rows_read == 6
+
+    for most, counts in [(604, [603, 604]), (603, [603, 603]), (599, [599, 599])]:
+        found = await rig.one(replace(VIEWS, max_scanned=most))
+        assert [window["count"] for window in found.windows.values()] == counts
+        assert found.truncated == (most < 604)
+
+    rig.clock.advance(601)  # A row that was scanned, and not counted, now leaves the hour.
+    await rig.engine._erased.awaited()
+    assert await rig.views() == [602, 604]
+
+    await rig.client.erase("user", "u1", forever=True)
+    rig.calls.clear()
+    assert await rig.views() == [601, 603]
+    assert not rig.calls["count_items"]
 
 
 async def test_many_lists_are_counted_in_few_calls(rig):
