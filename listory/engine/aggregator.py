@@ -151,7 +151,13 @@ class AggregateReader:
                 its_reader = None if self._plan.is_merge else reader
                 results[entity_id] = await self._scanned(entity_id, its_reader)
 
-        await run_bounded(scan, [one for one in distinct if one not in results], CONCURRENT_LISTS)
+        async def scan_in_turn(entity_id: str) -> None:
+            async with self._folding.turns.lists:
+                await scan(entity_id)
+
+        others = [one for one in distinct if one not in results]
+        # A list that is read alone has had its turn already.
+        await run_bounded(scan_in_turn if len(distinct) > 1 else scan, others, CONCURRENT_LISTS)
         return [results[one] for one in entity_ids]
 
     async def _counted(self, entity_ids: list[str], consistent: bool) -> dict[str, Tally]:

@@ -93,7 +93,7 @@ class QueryRunner:
         self._claim = claim
         self._now = now
         self._turn_ends = time.perf_counter() + TURN_SECONDS
-        self._patience_seconds = 0.0
+        self._ends_at = 0.0  # This is by the event loop's clock.
         self._bytes_left = limits.ANSWER_BYTES
         self._unfinished_bytes = 0  # The lists that are still being read hold this much.
         self._crowded: list[tuple[int, _Job]] = []
@@ -103,10 +103,10 @@ class QueryRunner:
         }
 
     async def run(self, timeout_seconds: float) -> Responses:
-        self._patience_seconds = timeout_seconds / 2
+        self._ends_at = asyncio.get_running_loop().time() + timeout_seconds
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(timeout_seconds):
+                async with asyncio.timeout_at(self._ends_at):
                     await self._read_all(await self._plan())
             for failure in self._failures:  # They name hosts, which callers should not see.
                 log.warning("part of a query failed: %s", failure)
@@ -194,12 +194,13 @@ class QueryRunner:
             return
 
         async def do_alone(one: _Job) -> None:
-            if isinstance(self._responses[job.query][one.places[0]], ErrorResponse):
-                await self._do(one)
+            async with self._folding.turns.lists:
+                if isinstance(self._responses[job.query][one.places[0]], ErrorResponse):
+                    await self._do(one)
 
         together = SharedTask(self._do(job))
         try:
-            await together.wait(self._patience_seconds)
+            await together.wait((self._ends_at - asyncio.get_running_loop().time()) / 2)
             responses = self._responses[job.query]
             unanswered = [at for at in job.places if isinstance(responses[at], ErrorResponse)]
             await run_bounded(do_alone, list(map(job.alone, unanswered)), CONCURRENT_READS)

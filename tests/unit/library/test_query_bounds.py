@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from uuid import UUID
 
 import pytest
 
@@ -130,3 +131,47 @@ async def test_a_cached_merge_gives_way_to_others(rig):
         hits.append(rig.engine._cache._hits[CACHED])
     assert hits[-1] == 320
     assert max(after - before for before, after in pairwise(hits)) <= 32
+
+
+def jump(seconds):
+    """Move the event loop's clock on."""
+    loop = asyncio.get_running_loop()
+    loop.time = lambda real=loop.time: real() + seconds
+
+
+async def test_counts_that_are_split_share_one_bound(rig):
+    rig.is_held = lambda *_: True
+    asking = rig.ask(AggregateQuery(STORIES, range(1000)))
+    assert await rig.settled(4) == 4
+    jump(31)
+    assert await rig.settled(4 + 32) == 4 + 32
+    rig.release.set()
+    assert {one.windows["all"]["count"] for one in await asking} == {0}
+
+
+async def test_lists_that_cannot_be_counted_together_share_that_bound(rig):
+    rig.is_held = lambda *_: True
+    ids = [str(UUID(int=16 * n + 10)).upper() for n in range(300)]  # Each has two spellings.
+    asking = rig.ask(AggregateQuery(STORIES, ids))
+    assert await rig.settled(32) == 32
+    rig.release.set()
+    assert {one.windows["all"]["count"] for one in await asking} == {0}
+
+
+async def test_a_count_that_starts_late_is_split_in_time(rig):
+    rig.is_held = lambda name, _, ids: name == "get_items" or "huge" in ids
+    queries = {f"first {n}": ListQuery(STORIES, ["a"]) for n in range(31)}
+    queries["first 0"] = ListQuery(STORIES, ["a", "b"])
+    queries["q"] = AggregateQuery(STORIES, ["huge", *range(500)])
+    asking = asyncio.create_task(rig.client.query(queries, deadline_ms=60_000))
+    await rig.settled(32)
+    jump(40)
+    held, rig.release = rig.release, asyncio.Event()
+    held.set()
+    while not any("huge" in ids for _, _, ids in rig.reads):
+        await asyncio.sleep(0.001)
+    jump(11)
+    while ("count_items", STORIES, ["248"]) not in rig.reads and not asking.done():
+        await asyncio.sleep(0.001)
+    jump(10)
+    assert (await asking)["q"][1].windows == {"all": {"count": 0}}
