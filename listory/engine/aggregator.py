@@ -1,8 +1,10 @@
 """Reading aggregates: from the cache, from the store's own counts, or from rows."""
 
+import asyncio
 import hashlib
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,6 +34,8 @@ BUSY_ROWS = 1000
 BUSY_KEPT_FOR = times.SECOND
 KEPT_FOR_A_HALF_LIFE = 0.001  # A decayed count moves by 0.07% in this part of its half-life.
 PARTLY_COUNTED_LISTS = 8  # Each is then scanned too, and none is answered before all are.
+LOAD_GRACE_SECONDS = 1.0  # A load outlives its request by this much, so later ones may still hit.
+FEW_SCANNED = 500  # One read of so many rows costs less than counting a long list to its end.
 TOO_LARGE = ErrorResponse("too_large")
 _BYTES_A_RESULT = 400
 
@@ -53,6 +57,10 @@ class _Result(NamedTuple):
     holds_until: int  # After this time, the clock alone may have changed it.
 
 
+class _LoadGivenUp(Exception):
+    """The request that began a load is long over. Any other that shares it must begin its own."""
+
+
 class AggregateReader:
     """Reads one query's aggregates.
 
@@ -61,14 +69,22 @@ class AggregateReader:
     """
 
     def __init__(
-        self, aggregator: Aggregator, folding: Folding, plan: Plan, aggregation: Aggregation
+        self,
+        aggregator: Aggregator,
+        folding: Folding,
+        plan: Plan,
+        aggregation: Aggregation,
+        ends_at: float,
     ) -> None:
+        """`ends_at` is the request's deadline, by the event loop's clock."""
+        self._ends_at = ends_at
         self._store, self._cache, self._erased, self._spellings, self._holding = aggregator
         self._folding = folding
         self._plan = plan
         self._aggregation = aggregation
         self._feature = plan.features[0]
         self._cache_key = self._which_read()
+        self._may_count = aggregation.is_plain_count and aggregation.max_scanned > FEW_SCANNED
         oldest_live = self._feature.oldest_live(plan.now)
         self._moving_edges = [window.start for window in plan.selection.windows if window.slides]
         if self._feature.ttl is not None:
@@ -101,10 +117,15 @@ class AggregateReader:
             return await self.read_uncached(entity_ids)
 
         async def load(absent: list[Key], consistent: bool) -> list[_Result]:
-            return await self._load([key[1] for key in absent], consistent)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._ends_at + LOAD_GRACE_SECONDS):
+                    return await self._load([key[1] for key in absent], consistent)
+            raise _LoadGivenUp
 
         wanted: list[Key] = [(self._feature.key, one, self._cache_key) for one in entity_ids]
-        return [one.response for one in await self._cache.get(wanted, load, _memory_of)]
+        while True:
+            with suppress(_LoadGivenUp):
+                return [one.response for one in await self._cache.get(wanted, load, _memory_of)]
 
     async def read_uncached(self, entity_ids: Sequence[str]) -> list[Outcome]:
         return [one.response for one in await self._load(entity_ids, consistent=False)]
@@ -125,7 +146,7 @@ class AggregateReader:
 
     def _countable_span(self, if_unknown: int = times.FOREVER) -> Span | None:
         """The store would count rows that hold an erased id, so it gets only the later ones."""
-        if not self._aggregation.is_plain_count:
+        if not self._may_count:
             return None
         covered_until = self._erased.covered_until(self._feature)
         uncovered = keys.time_prefix((if_unknown if covered_until is None else covered_until) + 1)
@@ -162,7 +183,7 @@ class AggregateReader:
 
     async def _counted(self, entity_ids: list[str], consistent: bool) -> dict[str, Tally]:
         """The store counts the slices between the windows' starts, and so reads each row once."""
-        if self._aggregation.is_plain_count and self._feature.held_types:
+        if self._may_count and self._feature.held_types:
             await self._erased.awaited()
         if not (counted := self._countable_span()):
             return {}

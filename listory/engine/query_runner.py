@@ -150,7 +150,10 @@ class QueryRunner:
                 await self._give_way()
             read = partial(self._count, query, plan, values)
         else:
-            reader = AggregateReader(self._aggregator, self._folding, plan, Aggregation.of(query))
+            aggregation = Aggregation.of(query)
+            reader = AggregateReader(
+                self._aggregator, self._folding, plan, aggregation, self._ends_at
+            )
             return list(self._aggregate_jobs(name, reader, _ids(query), lists))
         return [
             _Job(name, (at,), partial(read, one), None, lists) for at, one in enumerate(_ids(query))

@@ -175,3 +175,33 @@ async def test_a_count_that_starts_late_is_split_in_time(rig):
         await asyncio.sleep(0.001)
     jump(10)
     assert (await asking)["q"][1].windows == {"all": {"count": 0}}
+
+
+async def test_a_load_is_given_up_soon_after_its_request(rig):
+    rig.is_held = lambda *_: True
+    asking = rig.ask(AggregateQuery(CACHED, ["a"], ops=["distinct"]))
+    await rig.settled(1)
+    jump(62)
+    assert await asking == [Failure("deadline_exceeded")]
+    assert await rig.settled(0) == 0
+
+
+async def test_a_request_that_shared_such_a_load_begins_its_own(rig):
+    await rig.add(CACHED, "a", range(3))
+    rig.is_held, query = lambda *_: True, AggregateQuery(CACHED, ["a"])
+    hasty = rig.ask(query, deadline_ms=20_000)
+    await rig.settled(1)
+    patient = rig.ask(query)
+    while not rig.engine._cache._hits[CACHED]:
+        await asyncio.sleep(0.001)
+    rig.is_held = lambda *_: False
+    jump(22)
+    assert await hasty == [Failure("deadline_exceeded")]
+    assert (await patient)[0].windows == {"all": {"count": 3}}
+
+
+async def test_a_count_of_a_few_items_does_not_count_the_whole_list(rig):
+    await rig.add(STORIES, "a", range(30))
+    (found,) = await rig.ask(AggregateQuery(STORIES, ["a"], max_scanned=10))
+    assert (found.windows, found.truncated) == ({"all": {"count": 10}}, True)
+    assert rig.reads == [("get_items", STORIES, "a")]
