@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
+from listory.core import limits
 from listory.core.changes import Row
 from listory.core.keys import Span
 from listory.engine.meaning.merging import MergedRow, Source, from_source, newest_first
@@ -15,6 +16,7 @@ from listory.runtime.concurrency import run_bounded
 CONCURRENT_LISTS = 32
 LARGE_MERGES = 2  # Many would advance in step, and might all miss a deadline that most could meet.
 FIRST_ROWS = 64  # Few lists have more among the newest of all.
+SMALL_ROUND_BYTES, LARGE_ROUND_BYTES = limits.MIB, 16 * limits.MIB
 _GROWTH = 8
 
 
@@ -29,8 +31,8 @@ class Turns:
 class MergedReader:
     """Goes in rounds, each of which finds the next newest rows of all the lists.
 
-    A round keeps only so many rows, and asks later lists only for rows that could displace those.
-    A large merge first waits for its turn.
+    A round keeps only so many rows and bytes, and asks later lists only for rows that could
+    displace those. A merge of many lists, or of many bytes, waits for its turn and has more room.
     """
 
     def __init__(
@@ -52,11 +54,13 @@ class MergedReader:
         """Do as `Reader.scan` does for one list, with memory that is lent by `parent`."""
         size, sources = first, self._sources
         async with AsyncExitStack() as turn:
-            if len(sources) > CONCURRENT_LISTS:
-                await turn.enter_async_context(self._turns.large_merges)
+            is_large, room = len(sources) > CONCURRENT_LISTS, 0
             while True:
+                if is_large and not room:
+                    await turn.enter_async_context(self._turns.large_merges)
+                    room = LARGE_ROUND_BYTES
                 with Claim(parent) as claim:
-                    newest = _Newest(min(size, most), span, claim)
+                    newest = _Newest(min(size, most), room or SMALL_ROUND_BYTES, span, claim)
                     await run_bounded(partial(self._read, newest), sources, CONCURRENT_LISTS)
                     rows = newest.rows()[:most]
                     is_last = len(rows) < newest.size or len(rows) == most
@@ -64,6 +68,7 @@ class MergedReader:
                         return
                 span, most, size = Span(span.low, rows[-1].key), most - len(rows), _GROWTH * size
                 sources = [one for one in sources if newest.ends.get(one, b"") < span.high]
+                is_large |= newest.has_overflowed
                 del rows, newest  # No claim covers them now.
 
     async def _read(self, newest: "_Newest", source: Source) -> None:
@@ -100,10 +105,15 @@ async def _give(
 
 
 class _Newest:
-    """The newest `size` rows that it is given, and any that share the last one's key."""
+    """The newest `size` rows that it is given, and any that share the last one's key.
 
-    def __init__(self, size: int, span: Span, claim: Claim) -> None:
+    `size` falls if they take more than `room` bytes.
+    """
+
+    def __init__(self, size: int, room: int, span: Span, claim: Claim) -> None:
         self.size = size
+        self.has_overflowed = False
+        self._room = room
         self.span = span
         self.floor = span.low  # No row below this can be among them.
         self.ends: dict[Source, bytes] = {}  # These lists have no row below their key.
@@ -113,11 +123,17 @@ class _Newest:
 
     def add(self, rows: list[Row], source: Source) -> None:
         kept = from_source([row for row in rows if row.key >= self.floor], source)
-        self._claim.grow(memory_of_rows(kept))
+        memory = self._claim.size + memory_of_rows(kept)
         self._rows += kept
-        if len(self._rows) >= self._trim_at:
-            self._claim.resize(memory_of_rows(self.rows()))
+        if len(self._rows) >= self._trim_at or memory > self._room:
+            memory = memory_of_rows(self.rows())
+            # It leaves itself some room, or each list would cost another sort.
+            while memory > self._room * 3 // 4 and self.size > 1:
+                self.has_overflowed = True
+                self.size = max(1, min(self.size, len(self._rows)) * 3 // 4)
+                memory = memory_of_rows(self.rows())
             self._trim_at = 2 * len(self._rows)
+        self._claim.resize(memory)
 
     def rows(self) -> list[MergedRow]:
         self._rows = newest_first(self._rows)

@@ -15,7 +15,7 @@ from listory.core import times
 from listory.engine import merged_reader
 from listory.engine.cache import Cache
 from listory.engine.engine import Engine
-from listory.runtime.budgets import Budgets
+from listory.runtime.budgets import Budget, Budgets
 from listory.runtime.retry import Retry
 from listory.stores import make_store
 from tests.support.histories import Intercepted, SetClock
@@ -205,3 +205,24 @@ async def test_a_count_of_a_few_items_does_not_count_the_whole_list(rig):
     (found,) = await rig.ask(AggregateQuery(STORIES, ["a"], max_scanned=10))
     assert (found.windows, found.truncated) == ({"all": {"count": 10}}, True)
     assert rig.reads == [("get_items", STORIES, "a")]
+
+
+@pytest.mark.parametrize("authors", [3, 40])
+async def test_merges_that_are_larger_than_memory_take_more_rounds(rig, monkeypatch, authors):
+    monkeypatch.setattr(merged_reader, "SMALL_ROUND_BYTES", 10_000)
+    monkeypatch.setattr(merged_reader, "LARGE_ROUND_BYTES", 100_000)
+    await rig.add(FOLLOWS, "me", range(authors))
+    for author in range(authors):  # The lists share keys, which a round must not part.
+        await rig.add(STORIES, author, range(240 // authors), {"n": author, "text": "x" * 2000})
+    feed = ListQuery(STORIES, ["me"], via=FOLLOWS, limit=1000, where={"n": {"gte": 0}})
+    (whole,) = await rig.ask(feed)
+    assert len(set(zip(whole.values, whole.entity_ids, strict=True))) == len(whole.values) == 240
+    assert whole.timestamps == sorted(whole.timestamps, reverse=True)
+
+    budgets = Budgets()
+    budgets.holding = Budget(400_000)
+    tight = Rig(rig.url, budgets)
+    query = AggregateQuery(STORIES, ["me"] * 4, via=FOLLOWS, ops=["count", "sum:n"])
+    async with tight.client:
+        totals = {"all": {"count": 240, "sum:n": 120 * (authors - 1)}}
+        assert await tight.ask(query) == [listory.AggregateResult(totals, False)] * 4
