@@ -17,6 +17,7 @@ from listory.core.values import json_value, stored_id
 
 T = TypeVar("T")
 
+_BUILTIN = {type(None), bool, int, float, str, list}
 _LISTED = "entity_ids", "values", "windows", "ops"
 
 
@@ -141,7 +142,7 @@ def _arguments(query: Query) -> dict[str, Any]:
     if not isinstance(query, ScalarQuery):
         arguments["since"] = bounds.as_text(query.since, "since")
         arguments["until"] = bounds.as_text(query.until, "until")
-        arguments["where"] = _conditions({} if query.where is None else query.where)
+        arguments["where"] = {} if query.where is None else _conditions(query.where)
         if query.window is not None:
             arguments["window"] = bounds.duration_as_text(query.window, "window")
     if isinstance(query, ListQuery):
@@ -167,6 +168,8 @@ def _conditions(where: object) -> dict[str, Any]:
 
 def _builtin(value: object) -> object:
     """NumPy's numbers are turned into Python's. Its durations pass for integers, and are not."""
+    if type(value) in _BUILTIN:  # A test against `Integral` costs ten times as much.
+        return value
     if isinstance(value, Integral) and type(value).__name__ not in ("bool", "timedelta64"):
         return int(value)
     return float(value) if isinstance(value, float) else value

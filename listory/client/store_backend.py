@@ -35,6 +35,8 @@ from listory.engine.engine import Engine
 from listory.runtime.retry import Retry
 from listory.stores import make_store
 
+_decode = json.JSONDecoder().raw_decode  # Stored JSON has no spaces around it to look for.
+
 
 class StoreBackend:
     """Turns the engine's rows into the caller's items and results. Writes need no turning."""
@@ -101,17 +103,23 @@ def store_backend(
 
 def _to_result(response: Response, candidates: list[Any]) -> Result:
     match response:
+        case ListResponse():  # Patterns that name the fields cost several times as much.
+            return ListResult(
+                _parse(response.values),
+                response.timestamps.tolist(),
+                response.truncated,
+                _parse(response.details),
+                _parse(response.features),
+                _parse(response.entity_ids),
+            )
+        case CountResponse():
+            return CountResult(candidates, response.counts.tolist(), response.truncated)
         case AggregateResponse(windows, truncated, groups):
             return AggregateResult(_parse(windows), truncated, _parse(groups))
-        case ListResponse(values, timestamps, truncated, details, features, entity_ids):
-            optional = map(_parse, (details, features, entity_ids))
-            return ListResult(_parse(values), timestamps.tolist(), truncated, *optional)
-        case CountResponse(counts, truncated):
-            return CountResult(candidates, counts.tolist(), truncated)
         case ScalarResponse(value):
             return ScalarResult(_parse(value))
     return Failure(response.error)
 
 
 def _parse(stored: Raw | UnsetType) -> Any:
-    return None if stored is UNSET else json.loads(str(stored, "utf-8"))
+    return None if stored is UNSET else _decode(str(stored, "utf-8"))[0]

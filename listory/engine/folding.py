@@ -1,10 +1,11 @@
 """Feeding a query's fold with the rows that its plan names."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 from listory.api.queries import ListRequest
-from listory.core import bounds, keys
+from listory.core import keys
 from listory.core.changes import Row
 from listory.core.model import Feature
 from listory.engine.meaning.folds import Fold
@@ -29,7 +30,10 @@ class Folding:
 
     def __init__(self, readers: Readers) -> None:
         self.readers = readers
-        self.turns = Turns()
+
+    @cached_property
+    def turns(self) -> Turns:
+        return Turns()
 
     async def feed(
         self,
@@ -42,29 +46,38 @@ class Folding:
     ) -> None:
         """Give the fold the entity's rows. Memory is lent by `parent` meanwhile."""
         if reader is None:  # No later read could use what is cached under a bound that moves.
-            is_moving = bounds.is_relative(plan.request.until)
-            reader = self.readers.uncached if is_moving else self.readers.cached
-        span, first, most = plan.selection.span, fold.likely_rows, fold.most_rows
+            reader = self.readers.uncached if plan.selection.end_moves else self.readers.cached
         with Claim(parent) as claim:
             claim.resize(fold.memory)
             take = _feeder(fold, claim, watch)
-            if not plan.is_merge:
-                await reader.scan(
-                    plan.features[0], entity_id, span, take, first, most, details=fold.needs_details
-                )
+            if plan.is_merge:
+                await self._merge(plan, entity_id, fold, take, reader, parent)
                 return
-            entity_ids, named = [entity_id], ViaFold(plan.request.via_limit)
-            with Claim(parent) as via_claim:
-                if plan.via:
-                    await self._read_via(plan.via, entity_id, named, via_claim)
-                    via_claim.resize(named.memory)
-                    entity_ids = named.result()
-                sources = plan.sources(entity_ids)
-                merged = MergedReader(reader, sources, self.turns, fold.needs_details)
-                # Each round costs a read of every list, and only a list query can end early.
-                first = first if isinstance(plan.request, ListRequest) else most
-                await merged.scan(span, take, first, most, parent)
-            fold.is_truncated |= named.is_truncated
+            span, first, most = plan.selection.span, fold.likely_rows, fold.most_rows
+            await reader.scan(
+                plan.features[0], entity_id, span, take, first, most, details=fold.needs_details
+            )
+
+    async def _merge(
+        self,
+        plan: Plan,
+        entity_id: str,
+        fold: Fold[object],
+        take: Watcher,
+        reader: Reader,
+        parent: Claim,
+    ) -> None:
+        entity_ids, named = [entity_id], ViaFold(plan.request.via_limit)
+        with Claim(parent) as claim:
+            if plan.via:
+                await self._read_via(plan.via, entity_id, named, claim)
+                claim.resize(named.memory)
+                entity_ids = named.result()
+            merged = MergedReader(reader, plan.sources(entity_ids), self.turns, fold.needs_details)
+            # Each round costs a read of every list, and only a list query can end early.
+            first = fold.likely_rows if isinstance(plan.request, ListRequest) else fold.most_rows
+            await merged.scan(plan.selection.span, take, first, fold.most_rows, parent)
+        fold.is_truncated |= named.is_truncated
 
     async def _read_via(self, via: Feature, entity_id: str, named: ViaFold, claim: Claim) -> None:
         reader = self.readers.cached

@@ -47,8 +47,9 @@ class Claim:
         self.size = 0
 
     def resize(self, size: int) -> None:
-        self._source.lend(size - self.size, size)
-        self.size = size
+        if size != self.size:
+            self._source.lend(size - self.size, size)
+            self.size = size
 
     def grow(self, more: int) -> None:
         self.resize(self.size + more)

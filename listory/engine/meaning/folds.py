@@ -26,10 +26,11 @@ class Fold(ABC, Generic[T_co]):
         self.likely_rows = self.most_rows  # So many are worth asking for at first.
 
     def add(self, scanned: list[Row]) -> None:
-        rows = scanned[: max(self._unscanned, 0)]
-        self._unscanned -= len(scanned)
-        self.is_truncated |= self._unscanned < 0
-        self._take(self._selection.matching(rows))
+        rows, room = scanned, self._unscanned
+        self._unscanned = room - len(scanned)
+        if self._unscanned < 0:
+            rows, self.is_truncated = scanned[: max(room, 0)], True
+        self._take(self._selection.matching(rows) if self._selection.where else rows)
 
     @property
     @abstractmethod
@@ -42,4 +43,4 @@ class Fold(ABC, Generic[T_co]):
 
     @abstractmethod
     def _take(self, rows: list[Row]) -> None:
-        """Take the next rows that the query selects."""
+        """Take the next rows that the query selects. The list is not its to change."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import UNSET, Raw, UnsetType
+from msgspec import Raw
 
 from listory.api.queries import ListRequest
 from listory.api.responses import Integers, ListResponse
@@ -26,13 +26,12 @@ class ListFold(Fold[ListResponse]):
         self._seen: set[bytes] = set()
         self._timestamps = Integers.of()
         self._columns: dict[str, list[bytes]] = {"values": []}
-        for name, is_wanted in (
-            ("details", request.details),
-            ("features", isinstance(request.feature, list)),
-            ("entity_ids", request.via is not None),
-        ):
-            if is_wanted:
-                self._columns[name] = []
+        if request.details:
+            self._columns["details"] = []
+        if isinstance(request.feature, list):
+            self._columns["features"] = []
+        if request.via is not None:
+            self._columns["entity_ids"] = []
         self.size = 0  # This is what it adds to an answer, in bytes.
         self.needs_details |= request.details
         if request.distinct or selection.where:
@@ -45,9 +44,10 @@ class ListFold(Fold[ListResponse]):
         return self.size + BYTES_A_HASH * len(self._seen)
 
     def result(self) -> ListResponse:
-        optional = map(self._array, ("details", "features", "entity_ids"))
-        values = _as_array(self._columns["values"])
-        return ListResponse(values, self._timestamps, self.is_truncated, *optional)
+        response = ListResponse(Raw(), self._timestamps, self.is_truncated)
+        for name, column in self._columns.items():
+            setattr(response, name, Raw(b"[%b]" % b",".join(column)))
+        return response
 
     def _take(self, rows: list[Row]) -> None:
         if self._request.distinct:
@@ -72,9 +72,6 @@ class ListFold(Fold[ListResponse]):
                     break
         return unseen
 
-    def _array(self, name: str) -> Raw | UnsetType:
-        return _as_array(self._columns[name]) if name in self._columns else UNSET
-
 
 def _joined(column: str, rows: Sequence[Row]) -> bytes:
     """Return the rows' part of a column, as JSON with no brackets."""
@@ -85,7 +82,3 @@ def _joined(column: str, rows: Sequence[Row]) -> bytes:
     sources = [row.source for row in rows if isinstance(row, MergedRow)]
     names = [one.feature.key if column == "features" else one.entity_id for one in sources]
     return msgspec.json.encode(names)[1:-1]
-
-
-def _as_array(column: list[bytes]) -> Raw:
-    return Raw(b"[%b]" % b",".join(column))

@@ -30,6 +30,9 @@ class Window(NamedTuple):
         return keys.time_prefix(max(self.start, 0))
 
 
+_ALL_WINDOWS = (Window(ALL, 0, slides=False),)
+
+
 @dataclass(frozen=True)
 class Selection:
     """A query's bounds, with the clock at one time. A list or a count has just one window."""
@@ -38,9 +41,13 @@ class Selection:
     span: Span  # This takes in all of the windows.
     end: int  # Windows and ages count back from here.
     where: Mapping[str, Condition]
+    needs_details: bool = False
+    end_moves: bool = False  # Its `until` is a duration.
 
     @classmethod
     def of(cls, request: ScanRequest, now: int) -> Self:
+        if _takes_everything(request):  # Most queries take this short way.
+            return cls(_ALL_WINDOWS, keys.ALL_TIME, now, {})
         span = bounds.span_of(request.since, request.until, now)
         end = now if request.until is None else keys.timestamp_of(span.high)
         whole = Window(ALL, keys.timestamp_of(span.low), bounds.is_relative(request.since))
@@ -50,11 +57,9 @@ class Selection:
             slides = whole.slides or (name != ALL and request.until is None)
             windows.append(Window(name, max(start, whole.start), slides))
         low = min(window.low for window in windows)
-        return cls(tuple(windows), Span(low, span.high), end, _conditions(request))
-
-    @property
-    def needs_details(self) -> bool:
-        return any(name != VALUE for name in self.where)
+        where, end_moves = _conditions(request), bounds.is_relative(request.until)
+        needs_details = any(name != VALUE for name in where)
+        return cls(tuple(windows), Span(low, span.high), end, where, needs_details, end_moves)
 
     def matching(self, rows: list[Row]) -> list[Row]:
         if not self.where:
@@ -78,6 +83,11 @@ class Fields:
     @cached_property
     def _details(self) -> list[dict[str, Any]]:
         return parse_all([row.details or "{}" for row in self._rows])
+
+
+def _takes_everything(request: ScanRequest) -> bool:
+    is_unbounded = request.since is None and request.until is None and request.window is None
+    return is_unbounded and not (request.where or isinstance(request, AggregateRequest))
 
 
 def _window_names(request: ScanRequest) -> list[tuple[str, str]]:

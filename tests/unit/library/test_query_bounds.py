@@ -1,7 +1,6 @@
-"""What one request may cost: reads at once, time on the event loop, memory, and work left behind."""
+"""What one request may cost: reads at once, time on the loop, memory, and work left behind."""
 
 import asyncio
-from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from uuid import UUID
