@@ -32,6 +32,8 @@ from listory.core.values import parse_all
 from listory.engine.cache import Cache
 from listory.engine.coherence.configured import follower_for, invalidator_for
 from listory.engine.engine import Engine
+from listory.engine.privacy.history import UNKNOWN
+from listory.history.configured import history_for
 from listory.runtime.retry import Retry
 from listory.stores import make_store
 
@@ -85,7 +87,7 @@ def store_backend(
     ages = dict(cache_ages or {})
     if url is not None:
         store = make_store(url, timeout, read_consistency or "LOCAL_ONE")
-        return StoreBackend(Engine(store, retry=retry, cache=Cache(ages)))
+        return StoreBackend(Engine(store, retry=retry, cache=Cache(ages), history=UNKNOWN))
     settings = load_settings()
     consistency = read_consistency or settings.read_consistency
     store = make_store(settings.store, timeout, consistency, settings.cql)
@@ -97,6 +99,7 @@ def store_backend(
         cache=cache,
         invalidator=invalidator_for(settings, retry),
         follower=follower_for(settings, cache),
+        history=history_for(settings, store, retry),
     )
     return StoreBackend(engine)
 

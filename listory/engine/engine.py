@@ -28,6 +28,7 @@ from listory.engine.coherence.follower import Follower
 from listory.engine.coherence.invalidator import NO_INVALIDATOR, Invalidator
 from listory.engine.erased_ids import ErasedIds
 from listory.engine.folding import Readers
+from listory.engine.privacy.history import OFF, History
 from listory.engine.privacy.service import Privacy
 from listory.engine.probe import probe_reads
 from listory.engine.query_runner import QueryRunner
@@ -66,6 +67,7 @@ class Engine:
         clock: Clock = SYSTEM_CLOCK,
         invalidator: Invalidator = NO_INVALIDATOR,
         follower: Follower | None = None,
+        history: History = OFF,
     ) -> None:
         budgets = budgets or Budgets()
         self._store = store
@@ -90,7 +92,14 @@ class Engine:
         uncached = partial(reader, Cache({}), timeout_seconds=PAGE_TIMEOUT_SECONDS)
         self._uncached_reader, self._quorum_reader = uncached(), uncached(consistent=True)
         self.privacy = Privacy(
-            store, self._catalog, retry, clock, max_future, self._after_erasure, invalidator
+            store,
+            self._catalog,
+            retry,
+            clock,
+            max_future,
+            self._after_erasure,
+            invalidator,
+            history,
         )
         self.erase = self.privacy.erase
 

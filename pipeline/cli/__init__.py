@@ -14,6 +14,7 @@ from pipeline.cli import (
     erase,
     events,
     features,
+    history,
     inquiries,
     lists,
     moving,
@@ -47,6 +48,7 @@ for command in (
     app.command()(command)
 app.add_typer(features.app, name="features")
 app.add_typer(dlq.app, name="dlq")
+app.add_typer(history.app, name="history")
 
 
 def _show_version(asked: bool) -> None:

@@ -51,8 +51,11 @@ def export(
     if found.items or found.appearances or found.markers:
         counts = pluralize(found.items, "item"), pluralize(found.appearances, "appearance")
         output.warn(f"Exported {', '.join(counts)} and {pluralize(found.markers, 'marker')}.")
-    else:
+    elif not (found.history or found.history_appearances):
         output.warn("Nothing was found in the store. Is the id right?")
+    if found.history or found.history_appearances:
+        others = pluralize(found.history_appearances, "appearance")
+        output.warn(f"Exported {pluralize(found.history, 'row')} and {others} from history.")
 
 
 def explain(

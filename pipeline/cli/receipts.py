@@ -15,6 +15,7 @@ _HOLDERS: dict[Place, tuple[str, str]] = {
     "unswept_list": ("erasure", "on the list of those that await a sweep"),
     "notes": ("note", "under {}"),
     "dead_letters": ("dead letter", "of {}"),
+    "history": ("row", "of history, in {}"),
 }
 
 
@@ -54,7 +55,7 @@ def show_verification(result: Verification, entity_id: str | None) -> None:
     where = " where ids are declared, but see the warning" if result.undeclared else ""
     if not result.is_clean:
         output.say(f"NOT erased. These hold {subject.replace('any', 'some')}:")
-    elif result.markers or result.value_markers:
+    elif result.markers or result.value_markers or result.history_markers:
         output.say(f"Nothing but markers holds {subject}{where}.")
     else:
         output.say(f"Nothing was found that holds {subject}{where}.")
@@ -69,6 +70,11 @@ def show_verification(result: Verification, entity_id: str | None) -> None:
         f"removals with its MD5. Scanned {pluralize(result.rows_scanned, 'row')} at "
         f"{_text(result.checked_at)}."
     )
+    if result.rows_scanned_in_history:
+        output.say(
+            f"History: {pluralize(result.history_markers, 'removal')} with the id or its MD5, as a "
+            f"marker has. Scanned {pluralize(result.rows_scanned_in_history, 'row')}."
+        )
     heading = f"Not searched for {_subject(result.entity, entity_id, result.ids)}:"
     _show_remains(heading, result.not_checked)
     for warning in result.warnings:

@@ -41,11 +41,16 @@ class Stack:
                 raise ListoryError(f"listory {name} stopped with status {child.returncode}")
 
     async def keep_running(self, warn: Callable[[str], None]) -> None:
-        """Sweep after erasures, until one of its processes stops."""
-        sweeping = asyncio.create_task(keep_swept(self.settings, warn))
-        while not (await asyncio.wait([sweeping], timeout=0.2))[0]:
+        """Sweep after erasures, and compact history, until one of its processes stops."""
+        chores = [keep_swept(self.settings, warn)]
+        if self.settings.history:
+            from pipeline.ops.history_jobs.compacting import keep_compacted
+
+            chores.append(keep_compacted(self.settings, warn))
+        working = asyncio.gather(*chores)
+        while not (await asyncio.wait([working], timeout=0.2))[0]:
             self.check_alive()
-        sweeping.result()
+        working.result()
 
 
 @contextmanager

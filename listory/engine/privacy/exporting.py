@@ -1,8 +1,8 @@
-"""All that the store holds on one entity, written as one JSON document as it is read."""
+"""All that is held on one entity, written as one JSON document as it is read."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 import msgspec
 
@@ -11,6 +11,7 @@ from listory.core.definitions import Definitions
 from listory.core.model import Kind
 from listory.engine.privacy.appearances import Appearances, Scanner
 from listory.engine.privacy.describing import described_items, described_marker
+from listory.engine.privacy.history import Entries, HistorySearch
 from listory.engine.privacy.ids import IdSet
 from listory.engine.privacy.own_rows import OwnRows
 from listory.engine.privacy.receipts import holders_of
@@ -18,7 +19,6 @@ from listory.engine.privacy.results import ExportSummary
 from listory.engine.writer import Writer
 from listory.stores.records import ITEMS, MARKERS, SCALARS, StoredRow, Table
 
-Entries = AsyncIterator[dict[str, Any]]
 _TABLES: dict[Kind, Table[StoredRow]] = {"list": ITEMS, "scalar": SCALARS}
 
 
@@ -45,6 +45,7 @@ class Export:
         writer: Writer,
         scanner: Scanner,
         extra: Mapping[str, object],
+        history: HistorySearch | None,
     ) -> ExportSummary:
         """`extra` has further members for the document, from beyond the store."""
         head = {
@@ -61,6 +62,11 @@ class Export:
             await _write_array(file, "appearances", self._in_others_items(scanner)),
             await _write_array(file, "markers", self._markers(scanner)),
         )
+        if history:
+            own_rows = history.own_rows(self._entity, self._ids, scanner)
+            summary.history = await _write_array(file, "history", own_rows)
+            others = history.appearances(self._entity, self._ids)
+            summary.history_appearances = await _write_array(file, "history_appearances", others)
         file.write("\n}\n")
         return summary
 

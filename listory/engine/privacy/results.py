@@ -18,6 +18,7 @@ Place = Literal[
     "dead_letters",
     "backups",
     "disks",
+    "history",
 ]
 ItemState = Literal["served", "expired", "holds_erased_id", "being_removed", "retired"]
 
@@ -89,6 +90,8 @@ class Verification:
     undeclared: list[Holding] = field(default_factory=list)
     not_checked: list[Remainder] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # The store lacks records, or awaits them.
+    history_markers: int = 0  # These are history's requests with an id, and removals with its MD5.
+    rows_scanned_in_history: int = 0
 
     def __bool__(self) -> bool:
         return self.is_clean
@@ -106,6 +109,8 @@ class ExportSummary:
     items: int = 0
     appearances: int = 0
     markers: int = 0
+    history: int = field(default=0, repr=False)
+    history_appearances: int = field(default=0, repr=False)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from listory.engine.privacy import receipts
 from listory.engine.privacy.appearances import OnRows, Scanner
 from listory.engine.privacy.explaining import Explainer
 from listory.engine.privacy.exporting import Export, TextSink
+from listory.engine.privacy.history import OFF, History
 from listory.engine.privacy.ids import IDS_A_SCAN, IdSet, checked_rate, id_batches
 from listory.engine.privacy.own_rows import Found, OwnRows, up_to
 from listory.engine.privacy.results import ErasureReceipt, Explanation, ExportSummary, Verification
@@ -43,6 +44,7 @@ class Privacy:
         max_future: timedelta = times.MAX_FUTURE,
         on_erasure: Callable[[list[Removal]], None] = lambda _: None,
         invalidator: Invalidator = NO_INVALIDATOR,
+        history: History = OFF,
     ) -> None:
         """`on_erasure` is told of those that may have reached the store, even in part."""
         self._store = store
@@ -51,6 +53,7 @@ class Privacy:
         self._clock = clock
         self._max_future = max_future
         self._on_erasure = on_erasure
+        self._history = history
         self._writer = Writer(store, catalog, retry, clock, invalidator)
         self._spellings = Spellings(store, clock)
         self._own = OwnRows(store, self._spellings, retry)
@@ -83,6 +86,7 @@ class Privacy:
         receipt.remains = [
             *await receipts.read_left(self._store, self._retry, definitions, entity),
             *(receipts.OTHER_PROCESSES, *receipts.KAFKA_UNSEEN, *receipts.BEYOND_THE_TABLES),
+            *self._history.remains,
         ]
         return receipt
 
@@ -100,13 +104,17 @@ class Privacy:
         definitions = await self._definitions_with(entity)
         result = Verification(entity, times.to_datetime(self._clock.now()))
         unswept = UnsweptList(self._store, self._retry, self._clock)
-        for batch in id_batches(ids, IDS_A_SCAN):
-            await Verifier(result, definitions, IdSet(batch)).run(scanner, unswept)
+        history = self._history.search()
+        for batch in map(IdSet, id_batches(ids, IDS_A_SCAN)):
+            await Verifier(result, definitions, batch).run(scanner, unswept)
+            if history:
+                await history.verify(result, batch)
         if not result.ids:  # An iterator that was already used up would pass unseen.
             raise InvalidInput("there are no ids to verify")
         result.held.sort(key=lambda one: (one.place != "own_items", one.name))
         result.is_clean, result.rows_scanned = not result.held, scanner.rows_scanned
         result.not_checked = [*receipts.KAFKA_UNSEEN, *receipts.BEYOND_THE_TABLES]
+        result.not_checked += self._history.not_searched
         return result
 
     async def export(
@@ -123,7 +131,10 @@ class Privacy:
         scanner = self._scanner(rate, on_rows)
         definitions = await self._definitions_with(entity)
         export = Export(definitions, entity, stored_id(entity_id), self._clock.now())
-        return await export.write(file, self._own, self._writer, scanner, extra or {})
+        history, members = self._history.search(), dict(extra or {})
+        if self._history.not_searched and not history:
+            members["not_searched"] = self._history.not_searched
+        return await export.write(file, self._own, self._writer, scanner, members, history)
 
     async def explain(self, key: str, entity_id: object, value: object = None) -> Explanation:
         definitions = await self._retry(self._catalog.fresh)

@@ -12,7 +12,7 @@ ERASE = "erase the id as it is spelt here, for ever if its events keep coming"
 ERASE_AND_SWEEP = "no erasure covers these, so erase the id, and then run listory sweep"
 SWEEP = "run listory sweep"
 SWEEP_COVERED = f"{SWEEP}; if it has nothing to do, erase the id again first"
-FINISH = "finish the load or copy that was cut off, or else run listory sweep"
+FINISH = "finish the load, copy or seed that was cut off, or else run listory sweep"
 DECLARE = "if these are its ids, declare value_entity or detail_entities, and sweep"
 _NEVER = -1
 

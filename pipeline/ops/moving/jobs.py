@@ -34,8 +34,8 @@ async def copy_store(
     invalidator: Invalidator = NO_INVALIDATOR,
 ) -> MoveReport:
     async with (
-        aclosing(_open(source_url, source_cql)) as origin,
-        aclosing(_open(destination_url, destination_cql)) as store,
+        aclosing(open_store(source_url, source_cql)) as origin,
+        aclosing(open_store(destination_url, destination_cql)) as store,
     ):
         with _timed(report) as report:
             source = await StoreSource.open(origin, await read_header(origin), report)
@@ -56,7 +56,7 @@ async def dump_store(
     _require_parquet()
     from pipeline.ops.moving.dump_writer import write_dump
 
-    async with aclosing(_open(url, cql)) as store:
+    async with aclosing(open_store(url, cql)) as store:
         with _timed(report) as report:
             await write_dump(store, folder, options, report)
     return report
@@ -74,7 +74,7 @@ async def load_store(
     _require_parquet()
     from pipeline.ops.moving.dump_reader import DumpSource
 
-    async with aclosing(_open(url, cql)) as store:
+    async with aclosing(open_store(url, cql)) as store:
         with _timed(report) as report:
             await Move(
                 await DumpSource.open(folder, report), store, options, report, invalidator
@@ -96,7 +96,7 @@ def _store_name(url: str) -> object:
     return place.expanduser().resolve() if isinstance(place, Path) else place
 
 
-def _open(url: str, cql: CqlSettings | None) -> Store:
+def open_store(url: str, cql: CqlSettings | None) -> Store:
     """Lists are read at quorum, since a stale replica would hide an item from its marker."""
     place = parse_store_url(url)
     if isinstance(place, Path):

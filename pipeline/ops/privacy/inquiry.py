@@ -19,6 +19,7 @@ from listory.engine.privacy.appearances import OnRows
 from listory.engine.privacy.exporting import TextSink
 from listory.engine.privacy.results import Explanation, ExportSummary, Verification
 from listory.engine.privacy.service import Privacy
+from listory.history.configured import history_for
 from pipeline.ops.blocking_store import THROUGH_A_RESTART, BlockingStore
 from pipeline.ops.dead_letter_queue import OPEN
 from pipeline.ops.lag import LagMeter
@@ -55,7 +56,10 @@ class Inquiry:
         self._blocking = blocking
         self._store_only = store_only
         self._catalog = Catalog(blocking.store)
-        self._privacy = Privacy(blocking.store, self._catalog, THROUGH_A_RESTART)
+        self._history = history_for(settings, blocking.store, THROUGH_A_RESTART)
+        self._privacy = Privacy(
+            blocking.store, self._catalog, THROUGH_A_RESTART, history=self._history
+        )
 
     def verify(
         self, entity: str, ids: Iterable[str], rate: int | None, on_rows: OnRows
@@ -70,7 +74,7 @@ class Inquiry:
         result.held += letters
         result.warnings = self.doubts()
         result.is_clean = not result.held
-        result.not_checked = [*topics, *receipts.BEYOND_THE_TABLES]
+        result.not_checked = [*topics, *receipts.BEYOND_THE_TABLES, *self._history.not_searched]
         return result
 
     def export(
@@ -117,7 +121,18 @@ class Inquiry:
             if feed.lag_records
             and (feed.stream == REMOVALS or (feed.lag_seconds or 0) > BEHIND_SECONDS)
         ]
-        return [*self._gaps(), *map(_lag_text, behind)]
+        return [*self._gaps(), *map(_lag_text, behind), *self._history_lags()]
+
+    def _history_lags(self) -> list[str]:
+        """Rows that have yet to reach history may hold an id that it seems to be rid of."""
+        settings = self._settings
+        feeds = [Feed(name, []) for name in settings.streams] if settings.history else []
+        with ThreadPoolExecutor() as threads:
+            groups = [settings.history_group(feed.stream) for feed in feeds]
+            list(threads.map(self._measure, feeds, groups))
+        usual = settings.worker.history_interval.total_seconds() + BEHIND_SECONDS
+        behind = [feed for feed in feeds if feed.lag_records and (feed.lag_seconds or 0) > usual]
+        return [_lag_text(feed, "history workers") for feed in behind]
 
     def _gaps(self) -> list[str]:
         source = self._settings, self._blocking.store
@@ -153,8 +168,8 @@ class Inquiry:
                     f"listory dlq show {name} --entity {shlex.join(owner)}."
                 )
 
-    def _measure(self, feed: Feed) -> None:
-        with closing(LagMeter(self._settings, feed.stream)) as meter:
+    def _measure(self, feed: Feed, group: str | None = None) -> None:
+        with closing(LagMeter(self._settings, feed.stream, group)) as meter:
             lags = meter.lags(meter.positions())
         feed.lag_records = sum(lag.lag_records for lag in lags)
         feed.lag_seconds = max(lag.lag_seconds for lag in lags)
@@ -163,8 +178,8 @@ class Inquiry:
         return self._blocking.retried(self._catalog.fresh)
 
 
-def _lag_text(feed: Feed) -> str:
+def _lag_text(feed: Feed, workers: str = "workers") -> str:
     return (
         f"The stream {feed.stream} has {pluralize(feed.lag_records or 0, 'record')} that its "
-        f"workers have yet to store, from up to {feed.lag_seconds:,.0f} s ago."
+        f"{workers} have yet to store, from up to {feed.lag_seconds:,.0f} s ago."
     )

@@ -10,7 +10,7 @@ from listory.core.errors import ListoryError
 from listory.core.model import Feature
 from listory.core.text import pluralize
 from listory.engine.coherence.configured import staleness
-from listory.engine.privacy import receipts
+from listory.engine.privacy import history, receipts
 from listory.engine.privacy.results import Remainder
 from listory.runtime.clock import SYSTEM_CLOCK
 from pipeline.ops.blocking_store import THROUGH_A_RESTART, BlockingStore
@@ -38,7 +38,9 @@ def after_erasure(
             in_letters = [Remainder("dead_letters", what, receipts.LETTERS_UNSEEN.until)]
     # Reads leave an id out of others' items after the cache, so only its own features count.
     cached = in_caches(settings, definitions.covered(entity))
-    return [*in_tables, *cached, *in_topics(settings), *in_letters, *receipts.BEYOND_THE_TABLES]
+    in_kafka = [*in_topics(settings), *in_letters]
+    in_history = [history.KEPT, history.VERSIONS] if settings.history else []
+    return [*in_tables, *cached, *in_kafka, *receipts.BEYOND_THE_TABLES, *in_history]
 
 
 def in_topics(settings: Settings) -> list[Remainder]:

@@ -1,0 +1,1 @@
+"""The logic of `listory history`. These modules need the `history` extra."""
