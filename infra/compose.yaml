@@ -1,5 +1,6 @@
 # One machine, one replica of everything, ports on loopback only: for trying Listory on ScyllaDB.
 #   docker compose -f infra/compose.yaml --profile monitoring up --build --detach
+# With history: LISTORY_HISTORY=/var/lib/listory/history, and --profile history.
 name: listory
 
 x-listory: &listory
@@ -7,7 +8,9 @@ x-listory: &listory
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]
+  volumes: ["history:/var/lib/listory"]
   environment:
+    LISTORY_HISTORY: ${LISTORY_HISTORY:-}
     LISTORY_STORE: scylla://scylla:9042/listory
     LISTORY_KAFKA__BOOTSTRAP_SERVERS: kafka:29092
     LISTORY_KAFKA__SCHEMA_REGISTRY_URL: http://registry:8081
@@ -77,7 +80,7 @@ services:
 
   apply:
     <<: *listory
-    build: {context: .., dockerfile: infra/Dockerfile}
+    build: {context: .., dockerfile: infra/Dockerfile, args: {EXTRAS: "${LISTORY_HISTORY:+[history]}"}}
     pull_policy: build
     command: apply
     depends_on:
@@ -99,7 +102,7 @@ services:
     ports: ["127.0.0.1:8000:8000"]
 
   # Its restart is its schedule: a day after a sweep has ended, or at once if one has failed.
-  sweep:
+  sweep: &daily
     <<: *listory
     restart: unless-stopped
     depends_on:
@@ -107,6 +110,16 @@ services:
     init: true
     entrypoint: [sh, -c, 'listory "$$@" && sleep 86400', sh]
     command: sweep --spare 1d
+
+  history:
+    <<: *process
+    profiles: [history]
+    command: worker --history --host 0.0.0.0 --port 8000
+
+  compact:
+    <<: *daily
+    profiles: [history]
+    command: history compact
 
   prometheus:
     profiles: [monitoring]
@@ -126,5 +139,6 @@ services:
       - ./grafana/dashboard.json:/etc/grafana/dashboards/listory.json:ro
 
 volumes:
+  history:
   scylla:
   kafka:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from hypothesis import settings
 
 import listory
 from infra import scylla
+from infra.jvm.process import running
 from listory.config import load_settings
 from listory.config.settings import CqlSettings
 from listory.engine.catalog import Catalog
@@ -22,6 +24,7 @@ from tests.support import servers as real
 from tests.support.certificates import Certificates
 from tests.support.keyspaces import ready_keyspace
 from tests.support.project import Project
+from tests.support.seaweed import SeaweedFS
 from tests.support.servers import LEFT_OUT, USED
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -76,6 +79,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     for item in items:  # tests that share a fixture stay in one process
         group = "faults" if item.path.parent.name == "faults" else item.path.stem
+        group = "s3" if "seaweed" in item.fixturenames else group  # it takes 15 s to warm up
         item.add_marker(pytest.mark.xdist_group(group))
         if group == "faults":
             item.add_marker(pytest.mark.fault)
@@ -166,6 +170,27 @@ def dynamodb(emulator):
     yield emulator
     emulator.interfere = None
     emulator.requests.clear()
+
+
+@pytest.fixture(scope="session")
+def seaweed(request, tmp_path_factory):
+    """A real S3-compatible store. Tests ask for `s3_location`, and for this to look inside."""
+    if request.config.option.quick:
+        pytest.skip(f"{LEFT_OUT}--quick starts no server")
+    if request.config.option.embedded:
+        real.leave_out("--embedded was given")
+    if not shutil.which("weed"):
+        real.leave_out("the PATH has no weed, which is SeaweedFS")
+    with running(SeaweedFS(tmp_path_factory.mktemp("seaweed"))) as (server,):
+        yield server
+
+
+@pytest.fixture
+def s3_location(seaweed, monkeypatch):
+    """An empty s3:// folder, which this process and its children can reach."""
+    for name, value in seaweed.variables.items():
+        monkeypatch.setenv(name, value)
+    return seaweed.new_location()
 
 
 @pytest.fixture(scope="session")

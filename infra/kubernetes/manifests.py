@@ -1,4 +1,4 @@
-"""A Deployment, a KEDA scaler and a disruption budget for each stream; the server; the sweep."""
+"""A Deployment, a KEDA scaler and a disruption budget for each stream; the server; daily jobs."""
 
 import hashlib
 import re
@@ -21,6 +21,9 @@ PROCESS_MIB = 512
 SUPERVISOR_MIB = 64
 SERVER_BASE_MIB = 256  # beside its budget for requests, and its cache
 SWEEP_SCHEDULE = "17 3 * * *"
+COMPACTION_SCHEDULE = "47 4 * * *"
+HISTORY_MIB = 1024  # for each process that loads history's libraries to write it
+COMPACTION_MIB = 2048
 
 
 @dataclass(frozen=True)
@@ -66,19 +69,27 @@ class Manifests:
             "ports": [{"port": 80, "targetPort": PORT}],
         }
         yield manifest("v1", "Service", "listory", service)
-        yield self._daily_sweep()
-
-    def _daily_sweep(self) -> Manifest:
         # A mistaken TTL can still be undone for a day, and a restarted sweep resumes.
-        pod = self._pod("sweep", ["sweep", "--spare", "1d"])
+        yield self._daily("sweep", ["sweep", "--spare", "1d"], SWEEP_SCHEDULE)
+        if self._settings.history:
+            yield from self._history()
+
+    def _history(self) -> Iterator[Manifest]:
+        for stream, name in scaling.worker_names(self._settings.streams, "history").items():
+            yield from self._deployment(name, ["worker", "--history", stream], replicas=None)
+            yield self._scaling.scaler(name, stream, history=True)
+        yield self._daily("compact", ["history", "compact"], COMPACTION_SCHEDULE)
+
+    def _daily(self, name: str, command: list[str], schedule: str) -> Manifest:
+        pod = self._pod(name, command)
         pod["spec"]["restartPolicy"] = "OnFailure"
         spec = {
-            "schedule": SWEEP_SCHEDULE,
+            "schedule": schedule,
             "timeZone": "Etc/UTC",
             "concurrencyPolicy": "Forbid",
             "jobTemplate": {"spec": {"template": pod}},
         }
-        return manifest("batch/v1", "CronJob", "listory-sweep", spec)
+        return manifest("batch/v1", "CronJob", f"listory-{name}", spec)
 
     def _deployment(
         self, name: str, command: list[str], replicas: int | None
@@ -132,7 +143,7 @@ class Manifests:
             "args": arguments,
             "envFrom": [{"secretRef": {"name": SECRET}}],
             "volumeMounts": [{"name": v["name"], "mountPath": path} for path, v in volumes.items()],
-            "resources": _resources(self._settings, command=arguments[0]),
+            "resources": _resources(self._settings, arguments),
             "securityContext": {
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
@@ -168,6 +179,8 @@ def _config_files(settings: Settings) -> dict[str, str]:
     text = read_text(settings.file)
     if settings.store.startswith(SQLITE):
         raise ConfigError("pods cannot share a SQLite file; set the store's URL")
+    if settings.history and "://" not in settings.history:
+        raise ConfigError("pods cannot share a folder; set history to s3://bucket/folder")
     for table in (settings.kafka, settings.cql, settings.registry, settings.server):
         for name, value in table:
             if value and name in ("password", "key_password", "api_keys"):
@@ -189,9 +202,12 @@ def _config_files(settings: Settings) -> dict[str, str]:
     return dict(sorted(files.items()))
 
 
-def _resources(settings: Settings, command: str) -> Manifest:
+def _resources(settings: Settings, arguments: list[str]) -> Manifest:
+    command = arguments[0]
+    each_mib = HISTORY_MIB if "--history" in arguments else PROCESS_MIB
+    each_mib = COMPACTION_MIB if command == "history" else each_mib
     processes = settings.worker.processes if command == "worker" else 1
-    limit_mib = processes * PROCESS_MIB + (SUPERVISOR_MIB if processes > 1 else 0)
+    limit_mib = processes * each_mib + (SUPERVISOR_MIB if processes > 1 else 0)
     return {
         "requests": {"cpu": f"{processes * 500}m", "memory": f"{processes * 256}Mi"},
         "limits": {"memory": f"{_server_mib(settings) if command == 'serve' else limit_mib}Mi"},

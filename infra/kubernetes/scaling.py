@@ -23,13 +23,13 @@ _KEDA_SASL = {
 }
 
 
-def worker_names(streams: Collection[str]) -> dict[str, str]:
+def worker_names(streams: Collection[str], kind: str = "worker") -> dict[str, str]:
     """By stream. A name that would be too long, or another stream's too, ends in a hash."""
     slugs = {stream: re.sub("[^a-z0-9]+", "-", stream.lower()).strip("-") for stream in streams}
     uses = Counter(slugs.values())
     names = {}
     for stream, slug in slugs.items():
-        name = f"listory-worker-{slug}"
+        name = f"listory-{kind}-{slug}"
         if len(name) > LONGEST_NAME or (uses[slug] > 1 and slug != stream):
             ending = "-" + hashlib.sha256(stream.encode()).hexdigest()[:8]
             name = name[: LONGEST_NAME - len(ending)].rstrip("-") + ending
@@ -72,13 +72,16 @@ class Scaling:
             spec = {"secretTargetRef": references}
             yield manifest("keda.sh/v1alpha1", "TriggerAuthentication", "listory", spec)
 
-    def scaler(self, name: str, stream: str) -> Manifest:
-        kafka, processes = self._settings.kafka, self._settings.worker.processes
+    def scaler(self, name: str, stream: str, *, history: bool = False) -> Manifest:
+        settings = self._settings
+        kafka, processes = settings.kafka, settings.worker.processes
+        # A history worker that keeps up is still behind by all that it is gathering.
+        seconds = 1 + math.ceil(settings.history_interval.total_seconds()) if history else 1
         metadata = {
             **self._brokers,
-            "consumerGroup": self._settings.group(stream),
+            "consumerGroup": settings.history_group(stream) if history else settings.group(stream),
             "topic": self._settings.stream(stream).topic,
-            "lagThreshold": str(LAG_A_WORKER * processes),
+            "lagThreshold": str(LAG_A_WORKER * processes * seconds),
             "offsetResetPolicy": "earliest",
             "tls": "enable" if kafka.uses_tls else "disable",
             "sasl": _KEDA_SASL[kafka.sasl_mechanism] if kafka.username else "none",

@@ -155,3 +155,30 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "listory status {{ $labels.stream }} tells of {{ $labels.notice }}."}
+
+      # History's metrics are apart from ingest's, and absent while it is off. No list is stale.
+      - alert: ListoryHistoryLagging
+        expr: max by (stream) (listory_history_lag_seconds) > 900
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "History is behind {{ $labels.stream }}."}
+
+      - alert: ListoryNoHistoryWorker
+        expr: max by (stream) (listory_history_workers) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "No worker is keeping {{ $labels.stream }} in history."}
+
+      - alert: ListoryHistoryUnreachable
+        expr: min(listory_history_reachable) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: History's table does not open.}
+
+      - alert: ListoryHistoryEventsLost
+        expr: >-
+          sum by (stream) (increase(listory_history_offsets_lost_total[1h]) > 0
+          or (listory_history_offsets_lost_total > 0
+          unless listory_history_offsets_lost_total offset 1h))
+        labels: {severity: critical}
+        annotations: {summary: "Kafka dropped records of {{ $labels.stream }} that history lacks."}

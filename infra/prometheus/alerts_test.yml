@@ -223,3 +223,39 @@ tests:
           - exp_labels: {severity: warning, feature: a.b}
             exp_annotations: {summary: Reads of a.b bypass its coherent cache.}
       - {eval_time: 25m, alertname: ListoryCacheBypassed}
+
+  - interval: 1m
+    input_series:
+      - {series: 'listory_history_lag_seconds{stream="reads"}', values: 0+300x40}
+      - {series: 'listory_history_lag_seconds{stream="removals"}', values: 600x40}
+      - {series: 'listory_history_workers{stream="reads"}', values: 1x40}
+      - {series: 'listory_history_workers{stream="likes"}', values: 1x10 0x30}
+      - {series: 'listory_history_reachable{stream="reads"}', values: 1x10 0x30}
+      - {series: 'listory_history_offsets_lost_total{stream="reads"}', values: 0x20 1x20}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: ListoryLagging}
+      - {eval_time: 30m, alertname: ListoryRemovalsLagging}
+      - {eval_time: 15m, alertname: ListoryHistoryLagging}
+      - eval_time: 30m
+        alertname: ListoryHistoryLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: reads}
+            exp_annotations: {summary: History is behind reads.}
+      - {eval_time: 15m, alertname: ListoryNoHistoryWorker}
+      - eval_time: 30m
+        alertname: ListoryNoHistoryWorker
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: likes}
+            exp_annotations: {summary: No worker is keeping likes in history.}
+      - {eval_time: 15m, alertname: ListoryHistoryUnreachable}
+      - eval_time: 30m
+        alertname: ListoryHistoryUnreachable
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: History's table does not open.}
+      - {eval_time: 15m, alertname: ListoryHistoryEventsLost}
+      - eval_time: 30m
+        alertname: ListoryHistoryEventsLost
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: reads}
+            exp_annotations: {summary: Kafka dropped records of reads that history lacks.}

@@ -8,4 +8,4 @@ scrape_configs:
   # By DNS, so that every replica of a scaled compose service is scraped.
   - job_name: listory
     dns_sd_configs:
-      - {names: [ingest, scrub, server], type: A, port: 8000}
+      - {names: [ingest, scrub, server, history], type: A, port: 8000}

@@ -17,6 +17,7 @@ from pipeline.cli.options import AsJson, Config, StreamNames
 
 if TYPE_CHECKING:
     from listory.stores.base import Store
+    from pipeline.ops.history_status import HistoryStatus
     from pipeline.ops.status import Status, StreamStatus
 
 WATCH_SECONDS = 1
@@ -63,7 +64,7 @@ def status(
 def _show_json(found: "Status", partitions: bool, *, on_one_line: bool) -> None:
     document = asdict(found)
     if not partitions:
-        for stream in document["streams"]:
+        for stream in (*document["streams"], *(document["history"] or {}).get("streams", ())):
             del stream["partitions"]
     typer.echo(json.dumps(document, indent=None if on_one_line else 2))
 
@@ -89,8 +90,26 @@ def _show(found: "Status", partitions: bool) -> None:
     if found.streams:
         output.table(rows)
         output.say()
+    if found.history:
+        _show_history(found.history, partitions)
     for problem in found.problems or ["Nothing needs attention."]:
         output.say(problem)
+
+
+def _show_history(history: "HistoryStatus", partitions: bool) -> None:
+    health = f"reachable, {pluralize(history.files or 0, 'file')}"
+    output.say(f"History at {history.location}: {health if history.reachable else 'NOT REACHABLE'}")
+    output.say()
+    rows = [("HISTORY OF", "WORKERS", "LAG", "BEHIND")]
+    for group in history.streams:
+        behind = f"{group.lag_records:,}", f"{group.lag_seconds:,.1f} s"
+        rows.append((group.name, str(group.workers), *behind))
+        for one in group.partitions if partitions else ():
+            behind = f"{one.lag_records:,}", f"{one.lag_seconds:,.1f} s"
+            rows.append((f"  partition {one.partition}", "", *behind))
+    if history.streams:
+        output.table(rows)
+        output.say()
 
 
 def _letters(stream: "StreamStatus") -> str:

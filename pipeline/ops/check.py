@@ -19,7 +19,7 @@ from listory.engine.engine import Engine
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.stores.base import Store
 from listory.stores.records import Lookup
-from pipeline.ops import invalidations
+from pipeline.ops import history_status, invalidations
 from pipeline.ops.confirmation import Confirmation
 
 FEATURE = Feature.parse(f"{RESERVED_ENTITY}.check", "10m", "string")
@@ -52,6 +52,16 @@ class Check:
             "remove all": self._remove_all,
             "TTL": self._expire,
             "erase": self._erase,
+            **(self._history_steps(kafka=kafka) if self._settings.history else {}),
+        }
+
+    def _history_steps(self, *, kafka: bool) -> dict[str, Callable[[], Awaitable[None]]]:
+        """The workers' step waits for the removal that went through Kafka."""
+        settings, wait = self._settings, history_status.wait_for_workers
+        workers = partial(asyncio.to_thread, wait, settings, [REMOVALS], WORKER_SECONDS)
+        return {
+            "history's table": partial(asyncio.to_thread, history_status.check_table, settings),
+            **({"history through Kafka": workers} if kafka else {}),
         }
 
     async def _add(self) -> None:

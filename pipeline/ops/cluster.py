@@ -38,6 +38,9 @@ class Cluster:
         """Return the members of the stream's group."""
         return await asyncio.to_thread(self._describe_group, self._settings.group(stream))
 
+    async def history_workers(self, stream: str) -> members.Members:
+        return await asyncio.to_thread(self._describe_group, self._settings.history_group(stream))
+
     async def sign_in(self, stream: str, client_id: str, store: MetadataStore) -> None:
         """Make a worker known to `workers`. In a real cluster, joining its group does that."""
 
@@ -78,6 +81,10 @@ class DevCluster(Cluster):
         with suppress(ListoryError):  # Whoever asks has other ways to hear that the store is down.
             client_id = (await store.get_notes(_DEV_WORKERS)).get(stream, client_id)
         return {client_id: ["localhost"]}
+
+    async def history_workers(self, stream: str) -> members.Members:
+        """That worker writes no note, so it is taken to run these settings."""
+        return {members.client_id(self._settings, stream): ["localhost"]}
 
     async def sign_in(self, stream: str, client_id: str, store: MetadataStore) -> None:
         await store.put_note(_DEV_WORKERS, stream, client_id)

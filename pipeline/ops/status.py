@@ -22,7 +22,7 @@ from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.concurrency import run_blocking
 from listory.stores.base import Store
 from pipeline.agents.notices import Notices
-from pipeline.ops import alarms, invalidations, lag, members, offsets, write_probe
+from pipeline.ops import alarms, history_status, invalidations, lag, members, offsets, write_probe
 from pipeline.ops.blocking_store import BlockingStore
 from pipeline.ops.cluster import running_workers
 from pipeline.ops.dead_letter_queue import DeadLetterQueue, LetterFilter
@@ -86,6 +86,7 @@ class Status:
     problems: list[str] = field(default_factory=list)
     within_limits: bool = True  # Both servers answer, and there is no gap or lag past the limit.
     sweep: SweepStatus | None = None  # It is None while the store is down.
+    history: history_status.HistoryStatus | None = None  # It is None if history is off.
 
 
 def measure(settings: Settings, names: Sequence[str], max_lag: float | None) -> Status:
@@ -127,6 +128,9 @@ def measure(settings: Settings, names: Sequence[str], max_lag: float | None) -> 
             cure = _obstacle(stream, status.store, settings) or _scaling_advice(stream)
             found.append(f"it is {stream.lag_seconds:,.0f} s behind; {cure}")
         status.problems += [f"{stream.name}: {problem}" for problem in found]
+    if settings.history:
+        status.history, problems = history_status.measure(settings, list(positions))
+        status.problems += problems
     status.problems = list(dict.fromkeys(status.problems))
     return status
 

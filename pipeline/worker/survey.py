@@ -46,6 +46,8 @@ class Survey:
         # Every stream is measured, since one that has no worker cannot speak for itself.
         for name in self._settings.streams:
             await _measure(self._count_workers, name, metrics.WORKERS, metrics.STALE_WORKERS)
+            if self._settings.history:
+                await _measure(self._count_history_workers, name, metrics.HISTORY_WORKERS)
         for name in self._streams:
             await _measure(self._count_open_removals, name, metrics.OPEN_REMOVALS)
             await _measure(self._show_notices, name)
@@ -74,6 +76,10 @@ class Survey:
 
         if stream in self._streams:
             metrics.STALE_WORKERS.labels(stream).set(await asyncio.to_thread(count_stale))
+
+    async def _count_history_workers(self, stream: str) -> None:
+        found = await self._cluster.history_workers(stream)
+        metrics.HISTORY_WORKERS.labels(stream).set(members.count(found))
 
     async def _compare(self, stream: str) -> None:
         is_own = stream in self._streams

@@ -48,7 +48,10 @@ def test_init_writes_the_procfile_but_leaves_an_applications_own(project):
     procfile = project.folder / "Procfile"
     assert procfile.read_text() == (ROOT / "Procfile").read_text()
     lines = re.sub(r"\$\{PORT:-(\d+)}", r"\1", procfile.read_text()).splitlines()
-    assert_every_stream_is_consumed_once([line.split()[2:] for line in lines])
+    *always, history = lines
+    assert_every_stream_is_consumed_once([line.split()[2:] for line in always])
+    assert history.startswith("# ")
+    assert parsed(history.split()[3:])["history"]
 
     procfile.write_text("web: gunicorn app")
     project.config.unlink()
@@ -91,6 +94,19 @@ def test_the_compose_file_is_valid_and_consumes_every_stream(project, monkeypatc
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
         for volume in service.get("volumes", ()):
             assert volume["type"] == "volume" or (ROOT / volume["source"]).exists()
+
+
+def test_composes_history_profile_shares_one_folder_and_builds_the_extra(project):
+    options = "-f", INFRA / "compose.yaml", "--profile", "history", "config", "--format", "json"
+    variables = {"LISTORY_HISTORY": "/var/lib/listory/history"}
+    done = project.run(*options, program=tool("docker-compose"), env=variables)
+    services = json.loads(done.stdout)["services"]
+    assert parsed(services["history"]["command"])["history"]
+    assert services["compact"]["command"] == ["history", "compact"]
+    assert services["apply"]["build"]["args"] == {"EXTRAS": "[history]"}
+    for name in ("apply", "history", "compact"):
+        assert services[name]["environment"].items() >= variables.items()
+        assert services[name]["volumes"][0]["target"] == "/var/lib/listory"
 
 
 @pytest.mark.parametrize("workflow", ["ci.yml", "nightly.yml"])
@@ -209,6 +225,25 @@ def test_a_worker_of_several_processes_gets_their_resources_and_fewer_pods(proje
     assert apply["containers"][0]["resources"]["limits"] == {"memory": "512Mi"}
     scaler = next(document for document in documents if document["kind"] == "ScaledObject")
     assert (scaler["spec"]["maxReplicaCount"], trigger["lagThreshold"]) == (3, "20000")
+
+
+def test_history_gets_workers_that_scale_on_their_own_groups_and_a_daily_compaction(project):
+    _, _, without = made(project, None)
+    project.edit('# history = "history"', 'history = "history"')
+    with pytest.raises(listory.ConfigError, match="pods cannot share a folder"):
+        made(project, None)
+    project.edit('history = "history"', 'history = "s3://bucket/history"')
+    *more, compaction = made(project, None)[2][len(without) :]
+    kubernetes_validate.validate(compaction, KUBERNETES_VERSION, strict=True)
+    pod = compaction["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["args"] == ["history", "compact"]
+    for stream, worker, scaler in zip(project.settings.streams, more[::3], more[2::3], strict=True):
+        options = parsed(worker["spec"]["template"]["spec"]["containers"][0]["args"])
+        assert (list(options["streams"]), options["history"]) == ([stream], True)
+        assert scaler["spec"]["scaleTargetRef"]["name"] == f"listory-history-{stream}"
+        trigger = scaler["spec"]["triggers"][0]["metadata"]
+        assert trigger["consumerGroup"] == f"listory.{stream}.history"
+        assert trigger["lagThreshold"] == "55000"
 
 
 def test_each_stream_gets_a_name_of_its_own_that_keda_accepts():

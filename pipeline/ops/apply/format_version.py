@@ -38,7 +38,11 @@ async def _refuse_released_workers(
     cluster = cluster_for(settings)
     for stream in settings.streams:
         workers = await cluster.workers(stream, store)
-        if hosts := members.hosts_of_releases(workers, settings, releases):
+        hosts = members.hosts_of_releases(workers, settings, releases)
+        if settings.history:  # History's workers read the store's definitions too.
+            workers = await cluster.history_workers(stream)
+            hosts += members.hosts_of_releases(workers, settings, releases)
+        if hosts:
             raise ConfigError(
                 f"{need}, and {stream} has one on {', '.join(hosts)}; upgrade every worker first"
             )
