@@ -1,4 +1,4 @@
-"""history compact, seed and rebuild."""
+"""history compact, seed, rebuild and wait."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
@@ -11,7 +11,7 @@ import listory
 from listory.core import times
 from listory.core.text import pluralize
 from pipeline.cli import options, output
-from pipeline.cli.options import AsJson, Config, RowRate
+from pipeline.cli.options import AsJson, Config, RowRate, StreamNames
 
 if TYPE_CHECKING:
     from listory.config import Settings
@@ -151,6 +151,25 @@ def rebuild(
     _warn(report.warnings)
     if refused := report.left_out.refused:
         raise listory.ListoryError(f"the store refused {pluralize(refused, 'row')}")
+
+
+@app.command()
+def wait(
+    streams: StreamNames = None,
+    timeout_seconds: Annotated[
+        float,
+        typer.Option("--timeout", min=1, max=86_400, help="Seconds past a due commit to wait."),
+    ] = 30,
+    _config: Config = None,
+) -> None:
+    """Return once history's workers have committed all that the topics hold now."""
+    from listory.config.history import required
+    from pipeline.ops.history_status import wait_for_workers
+
+    settings = options.settings(need_file=True)
+    required(settings.history)
+    wait_for_workers(settings, options.stream_names(settings, streams), timeout_seconds)
+    output.say("History has caught up.")
 
 
 def _run(job: Callable[["Settings", "Store"], Awaitable[T]]) -> T:
