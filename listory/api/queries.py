@@ -213,6 +213,8 @@ def memory_to_decode(body: bytes) -> int:
 def _within_limits(request: QueryRequest) -> QueryRequest:
     counts = 0
     for name, query in request.queries.items():
+        if not isinstance(query, ScalarRequest) and query.via is None:
+            query.via_limit = limits.VIA_LISTS  # Only this very object is left out as a default.
         if isinstance(query, ListRequest):
             checked_limit(query.limit, query_name=name)
         elif isinstance(query, CountRequest):

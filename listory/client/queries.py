@@ -7,6 +7,13 @@ from typing import Any, ClassVar, TypeVar
 
 from listory.api.pages import checked_limit
 from listory.api.queries import QueryRequest, convert_request
+from listory.client.results import (  # noqa: F401 - Older pickles look for these here.
+    CountResult,
+    Failure,
+    ListResult,
+    Results,
+    ScalarResult,
+)
 from listory.core import bounds, limits
 from listory.core.bounds import Bound, Duration
 from listory.core.conditions import Condition

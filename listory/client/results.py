@@ -28,6 +28,10 @@ class ListResult:
     features: list[str] | None = None  # In a merge, these say which feature each item is from.
     entity_ids: list[str] | None = None  # With `via`, these say whose list each item is from.
 
+    def __setstate__(self, state: list[Any]) -> None:
+        """An older pickle lacks the later fields."""
+        ListResult.__init__(self, *state)
+
 
 @dataclass(frozen=True, slots=True)
 class CountResult:

@@ -1,6 +1,8 @@
 """How aggregates and merges are read: what reaches Python, what is cached, and what is refused."""
 
 import asyncio
+import json
+import pickle
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -292,6 +294,35 @@ async def test_every_kind_of_result_crosses_http_whole(rig, remote):
 def test_a_request_names_only_what_it_uses_so_that_an_older_server_takes_it():
     body = _encode_request(to_request({"q": ListQuery(STORIES, ["a"], limit=5)}, 1))
     assert not any(name in body for name in (b"window", b"where", b"via"))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        ListQuery(STORIES, ["a"]),
+        ListQuery(STORIES, ["a"], via_limit=np.int64(1000), where={}),
+        CountQuery(STORIES, ["a"], [1], via_limit=5),
+    ],
+)
+def test_so_does_one_that_was_pickled(query):
+    body = _encode_request(to_request({"q": pickle.loads(pickle.dumps(query))}, 1))
+    older = {"kind", "feature", "entity_ids", "values", "limit", "max_scanned"}
+    assert json.loads(body)["queries"]["q"].keys() <= older
+
+
+def test_a_result_that_was_pickled_before_it_had_a_module_of_its_own_loads():
+    def pickled(name, state):
+        """This is how Python writes an instance of a class with slots."""
+        new = b"\x80\x02clistory.client.queries\n%b\n)\x81" % name.encode()
+        return new + pickle.dumps(state, 2)[2:-1] + b"b."
+
+    for expected, state in [
+        (listory.ListResult([1], [2], False), [[1], [2], False, None]),
+        (listory.CountResult([1], [2], False), [[1], [2], False]),
+        (listory.ScalarResult(1), [1]),
+        (Failure("too_large"), ["too_large"]),
+    ]:
+        assert pickle.loads(pickled(type(expected).__name__, state)) == expected
 
 
 @pytest.mark.parametrize(
