@@ -13,6 +13,7 @@ from listory.core.conditions import Constant
 from listory.core.errors import InvalidInput
 from listory.core.model import Feature
 from listory.core.text import safe_repr
+from listory.core.values import checked_text
 
 _BATCH_BYTES = 16 * limits.KIB  # Decoding and checking this much of values takes milliseconds.
 _LONGEST_VALUE = 6 * limits.JSON_BYTES  # JSON may spell a value with every character escaped.
@@ -213,8 +214,10 @@ def memory_to_decode(body: bytes) -> int:
 def _within_limits(request: QueryRequest) -> QueryRequest:
     counts = 0
     for name, query in request.queries.items():
-        if not isinstance(query, ScalarRequest) and query.via is None:
-            query.via_limit = limits.VIA_LISTS  # Only this very object is left out as a default.
+        if not isinstance(query, ScalarRequest):
+            _check_names(query, name)
+            if query.via is None:  # Only this very object is left out as the default.
+                query.via_limit = limits.VIA_LISTS
         if isinstance(query, ListRequest):
             checked_limit(query.limit, query_name=name)
         elif isinstance(query, CountRequest):
@@ -222,6 +225,15 @@ def _within_limits(request: QueryRequest) -> QueryRequest:
     if counts > limits.QUERY_COUNTS:
         raise limits.exceeded("the request", limits.QUERY_COUNTS, "counts")
     return request
+
+
+def _check_names(query: ScanRequest, query_name: str) -> None:
+    """Each group of an answer repeats the ops, so long ones would cost far more than to send."""
+    names = [("where: a detail's name", name) for name in query.where]
+    if isinstance(query, AggregateRequest):
+        names += [("group_by", query.group_by or ""), *(("ops: an op", op) for op in query.ops)]
+    for what, name in names:
+        checked_text(name, limits.QUERY_NAME_BYTES, f"query {safe_repr(query_name)}: {what}")
 
 
 def _bad_query(

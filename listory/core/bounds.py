@@ -24,7 +24,7 @@ def as_text(bound: object, argument: str) -> str | None:
     """Return a caller's bound as a request carries it."""
     if bound is None or isinstance(bound, str):
         return bound
-    plain = _from_numpy(bound)
+    plain = from_numpy(bound)
     if isinstance(plain, timedelta):
         return duration_as_text(plain, argument)
     if isinstance(plain, date):
@@ -39,7 +39,7 @@ def as_text(bound: object, argument: str) -> str | None:
 
 
 def duration_as_text(duration: object, argument: str) -> str:
-    plain = _from_numpy(duration)
+    plain = from_numpy(duration)
     if isinstance(plain, str):
         return plain
     if not isinstance(plain, timedelta) or plain < timedelta(0):
@@ -86,7 +86,7 @@ def _micros(duration: str, argument: str) -> int:
         raise InvalidInput(f"{argument}: {error}", error.reason) from None
 
 
-def _from_numpy(given: Any) -> object:
+def from_numpy(given: Any) -> object:
     """NumPy is not imported for this. Its missing time becomes None, which is then refused."""
     kind = type(given).__name__
     if kind == "datetime64" or (kind == "timedelta64" and given.dtype.name != kind):

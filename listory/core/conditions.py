@@ -7,6 +7,7 @@ import json
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -15,9 +16,10 @@ from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
-from listory.core import times
+from listory.core import bounds, limits, times
 from listory.core.errors import InvalidInput
 from listory.core.text import safe_repr, suggest
+from listory.core.values import checked_text
 
 Constant = str | int | float | bool
 Number = int | float
@@ -26,6 +28,7 @@ Test = Callable[[Any], bool]
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 OPERATORS = (*COMPARISONS, "not", "exists")
 _DECIMAL = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?(E[-+][0-9]{1,2})?")
+_TOO_MANY_DIGITS = 10**limits.JSON_BYTES  # No stored number is so long.
 _DATED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
@@ -47,7 +50,7 @@ class Condition:
         self.one_of = () if table else _constants(given)
         self.none_of = _constants(table["not"]) if "not" in table else ()
         self.bounds = {name: _bound(name, table[name]) for name in COMPARISONS if name in table}
-        self.exists = table.get("exists")
+        self.exists = _from_numpy(table.get("exists"))
         if "exists" in table and type(self.exists) is not bool:
             raise InvalidInput(f"exists is true or false, not {safe_repr(self.exists)}")
         self._tests = self._make_tests()
@@ -162,7 +165,19 @@ def _as_text(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def _from_numpy(given: Any) -> Any:
+    """NumPy is not imported for this. Its missing time becomes None, which is refused."""
+    if type(given).__module__ != "numpy" or not hasattr(given, "ndim"):
+        return given
+    if given.ndim:
+        return list(given)
+    if given.dtype.kind in "mM" and given.dtype.name != "datetime64[D]":
+        return bounds.from_numpy(given[()])
+    return given.item()
+
+
 def _constants(given: object) -> tuple[Constant, ...]:
+    given = _from_numpy(given)
     if not isinstance(given, list | tuple | set | frozenset):
         return (constant(given),)
     if not given:
@@ -171,19 +186,22 @@ def _constants(given: object) -> tuple[Constant, ...]:
 
 
 def _bound(name: str, given: object) -> Constant:
-    if isinstance(given, bool | list | tuple | Mapping):
+    if isinstance(_from_numpy(given), bool | list | tuple | Mapping):
         raise InvalidInput(f"{name} takes a number, a time or text, not {safe_repr(given)}")
     return constant(given)
 
 
 def constant(given: object) -> Constant:
     """A time becomes the text that a detail would hold."""
+    given = _from_numpy(given)
     match given:
         case bool():
             return given
         case str():
-            return str.__str__(given)
+            return checked_text(given, sys.maxsize, "a condition's text")
         case Integral():
+            if abs(int(given)) >= _TOO_MANY_DIGITS:
+                raise limits.exceeded("a condition's number", limits.JSON_BYTES, "digits")
             return int(given)
         case Real() | Decimal() if math.isfinite(given):
             return float(given)

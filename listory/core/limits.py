@@ -29,6 +29,7 @@ QUERY_COUNTS = 1_000_000  # This bounds entities times values, over the whole re
 QUERY_BYTES = 4 * MIB
 CONDITIONS = 16  # A query's `where` may test this many details.
 WHERE_VALUES = 1000
+QUERY_NAME_BYTES = 256  # An op, or a detail's name in a query, may be this long.
 AGGREGATE_WINDOWS = 8
 AGGREGATE_BYTES = 32 * MIB  # One list's groups and distinct values may take this much memory.
 AGGREGATE_OPS = 16

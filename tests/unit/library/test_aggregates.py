@@ -354,6 +354,24 @@ def test_a_result_that_was_pickled_before_it_had_a_module_of_its_own_loads():
         ({"where": {"rating": None}}, "where 'rating': .* use exists"),
         ({"where": {"rating": list(range(1001))}}, "<= 1000.*where"),
         ({"where": {str(n): 1 for n in range(17)}}, "<= 16.*where"),
+        ({"where": {"r": "\ud800"}}, "where 'r': .* not valid Unicode"),
+        ({"where": {"r": {"not": ["\ud800"]}}}, "where 'r': .* not valid Unicode"),
+        ({"where": {"\ud800": 1}}, "where: a detail's name is not valid Unicode"),
+        ({"group_by": "\ud800"}, "group_by is not valid Unicode"),
+        ({"ops": ["sum:\ud800"]}, "an op is not valid Unicode"),
+        ({"where": {"r": 10**5000}}, "where 'r': .* over the limit"),
+        ({"where": {"r": {"gt": -(10**5000)}}}, "where 'r': .* over the limit"),
+        ({"where": {"r" * 257: 1}}, "name is over the limit of 256"),
+        ({"group_by": "r" * 257}, "group_by is over the limit of 256"),
+        ({"ops": ["sum:" + "r" * 253]}, "an op is over the limit of 256"),
+        ({"where": {"r": np.timedelta64(5, "s")}}, "where 'r': a condition takes"),
+        ({"where": {"r": np.datetime64("NaT")}}, "where 'r': .* cannot be null"),
+        ({"where": {"r": np.ones((2, 2))}}, "where 'r': a condition takes"),
+        ({"where": {"r": {"gt": np.True_}}}, "where 'r': gt takes a number"),
+        ({"via": "\ud800"}, "surrogate|unknown feature"),
+        ({"feature": "\ud800"}, "surrogate|unknown feature"),
+        ({"since": "\ud800"}, "surrogate|since"),
+        ({"windows": ["\ud800"]}, "surrogate|windows"),
         ({"via": FOLLOWS}, "via: user.follows holds ids of author, but story.readers"),
         ({"via": "user.folows"}, "did you mean user.follows"),
         ({"via_limit": 1001}, "<= 1000.*via_limit"),
@@ -384,3 +402,23 @@ async def test_a_whole_number_is_one_group_with_or_without_a_fraction(rig):
     await rig.other.add_list_items(STORIES, "b", [Item(4, NOW), Item(4.0, NOW)])
     result = await rig.one(AggregateQuery(STORIES, ["b"], group_by="$value"))
     assert result.groups["all"] == [{"key": 4, "count": 2}]
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"ok": np.True_},
+        {"n": np.array([1, 7])},
+        {"n": np.array(1)},
+        {"n": {"not": np.array([2.0]), "exists": np.True_}},
+        {"day": np.datetime64("2026-01-01")},
+        {"day": np.array(["2026-01-01"])},
+        {"day": {"lt": np.datetime64("2026-01-01T12:00:00.000000000")}},
+    ],
+    ids=repr,
+)
+async def test_a_condition_takes_numpy_s_values(rig, remote, where):
+    details = [{"ok": n == 1, "n": n, "day": date(2026, 1, n)} for n in (1, 2)]
+    await rig.add(STORIES, "a", [1, 2], details)
+    results = await remote.query({"q": ListQuery(STORIES, ["a"], where=where)})
+    assert results.lists("q")[0].values == ["u0"]

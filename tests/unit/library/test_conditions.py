@@ -54,7 +54,6 @@ def test_what_passes(given, passing, failing):
         ({"gt": math.nan}, "not nan"),
         ({"not": {"gt": 1}}, "a condition takes text"),
         ({"exists": 1}, "true or false"),
-        (list(range(limits.CONDITION_VALUES + 1)), "over the limit"),
     ],
     ids=lambda given: str(given)[:20],
 )
