@@ -9,7 +9,7 @@ from simulator.erasure_bugs import Planted
 
 def count_unswept_rows() -> Planted:
     """The store counts a list although some of its rows hold an erased id."""
-    return patch.object(AggregateReader, "_may_count", lambda *_: True)
+    return patch.object(ErasedIds, "covered_until", lambda *_: -1)
 
 
 def keep_a_count_through_an_erasure() -> Planted:
