@@ -15,6 +15,7 @@ from listory.stores.cql.packs import Write
 from listory.stores.cql.session import Values
 from listory.stores.records import Lookup, Marker
 from pipeline.agents.commit import Committer
+from pipeline.agents.history import HistoryAgent
 from pipeline.agents.holds import Holds
 from pipeline.processing.outcome import Fault
 from pipeline.transports.base import Consumer, Fetch
@@ -135,6 +136,17 @@ def commit_first() -> Planted:
     return patch.object(Committer, "handle", handle)
 
 
+def commit_offsets_before_history() -> Planted:
+    """A history agent commits its offsets, and then its table."""
+    real = HistoryAgent._commit
+
+    async def commit(self: HistoryAgent) -> None:
+        await self._commit_offsets()
+        await real(self)
+
+    return patch.object(HistoryAgent, "_commit", commit)
+
+
 def commit_past_a_hold() -> Planted:
     """A long removal is committed while it is still running."""
     return patch.object(Holds, "limits", lambda _: {})
@@ -158,6 +170,7 @@ BUGS: dict[str, Callable[[], Planted]] = {
         page_by_time,
         hash_the_identity_too,
         commit_first,
+        commit_offsets_before_history,
         commit_past_a_hold,
         ignore_markers,
         *ERASURE_BUGS,

@@ -82,6 +82,7 @@ def generate(seed: int) -> History:
         first_page_keys=chance.choice([1, 1, 2, 100]),
         schedule_seed=seed,
         skew_seconds=chance.choice([0, 0, 1, 20]),
+        is_kept=seed % 2 == 0,
     )
     if is_burst:
         return history

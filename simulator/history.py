@@ -85,6 +85,7 @@ class History:
     readers: tuple[ReaderHabits, ...] = ()
     copy_bytes: int = 10**6  # This bounds a reader's copy of the unswept erasures.
     skew_seconds: int = 0  # Each process's wall clock is up to this far ahead or behind.
+    is_kept: bool = False  # History's agents read the topics at the end.
 
     @property
     def is_coherent(self) -> bool:

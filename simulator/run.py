@@ -11,6 +11,7 @@ from simulator import checks, tables
 from simulator.cql import NOTES, UNSWEPT
 from simulator.history import ROUND_SECONDS, Event, Fault, History
 from simulator.jobs import Jobs, sweep
+from simulator.keeping import check_history
 from simulator.model import has_happened
 from simulator.process import Process
 from simulator.project import define_first_features, encode, project, stream_of
@@ -28,7 +29,7 @@ class Result:
     """What one run found."""
 
     problems: list[str]
-    faults: Counter[Fault]
+    faults: Counter[Fault]  # These struck before history's agents began.
     reads: int  # The long-lived readers made this many.
     sweeps: int  # This many had work, and ran to their end.
     stale_until_repair: bool  # The guarantee's exception for a crash in a delete was met.
@@ -46,8 +47,11 @@ def run(history: History, *, is_traced: bool = False) -> Result:
     ):
         simulation = _Simulation(world)
         runner.get_loop().run_until_complete(simulation.play())
+        faults = world.injected.copy()
+        if history.is_kept and not world.problems:
+            runner.get_loop().run_until_complete(check_history(world))
     is_stale = simulation.was_stale
-    return Result(world.problems, world.injected, world.reads, world.sweeps, is_stale, world.trace)
+    return Result(world.problems, faults, world.reads, world.sweeps, is_stale, world.trace)
 
 
 class _Simulation:

@@ -80,6 +80,7 @@ EXPOSED_BY = {
     "page-by-time": scenario(share("u1"), share("u2"), remove_views(1)),
     "hash-the-identity-too": scenario(remove_views(0), share("u2", 1)),
     "commit-first": scenario(follow(0), faults={"crash": 0.2}),
+    "commit-offsets-before-history": scenario(follow(0), faults={"crash": 0.2}, is_kept=True),
     "commit-past-a-hold": scenario(*map(follow, range(-4, 0)), remove(1), faults={"crash": 0.1}),
     "ignore-markers": scenario(remove(0), follow(0, 1)),
     "skip-the-held-ids": scenario(take_down(0), job("sweep", 1), view(6)),
