@@ -1,5 +1,6 @@
 """Operations on NumPy and Arrow arrays that history's kernels share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,13 +49,32 @@ class Coded(NamedTuple):
     def take(self, rows: Ints | Flags) -> Self:
         return type(self)(self.codes[rows], self.distinct)
 
+    def compacted(self) -> Self:
+        """Return it without the distinct values that no row has."""
+        is_used = np.zeros(len(self.distinct), bool)
+        is_used[self.codes] = True
+        if is_used.all():
+            return self
+        places = np.cumsum(is_used, dtype=np.int32) - 1
+        return type(self)(places[self.codes], self.distinct.filter(is_used))
+
+    def mapped(self, convert: Callable[[Any], str | None]) -> Self:
+        """Return it with each value converted. Values that become alike share a code."""
+        new = self.of(pa.array(map(convert, self.distinct.to_pylist()), pa.large_string()))
+        return type(self)(new.codes[self.codes], new.distinct)
+
+    def ranks(self) -> Ints:
+        """Return each row's place in the order of the values, in which null is last."""
+        ranks: Ints = pc.rank(self.distinct).to_numpy().astype(np.int32)
+        return ranks[self.codes]
+
+    def as_arrow(self) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(self.codes.astype(np.int32), self.distinct)
+
     def as_usual_ids(self) -> Self:
         """Return it with a UUID's spellings as one id, as reads and removals take them."""
         lengths = pc.binary_length(self.distinct).fill_null(0).to_numpy()
-        if not np.isin(lengths, ID_LENGTHS).any():
-            return self
-        usual = self.of(pa.array(map(usual_id, self.distinct.to_pylist()), pa.large_string()))
-        return type(self)(usual.codes[self.codes], usual.distinct)
+        return self.mapped(usual_id) if np.isin(lengths, ID_LENGTHS).any() else self
 
     def places_in(self, others: pa.Array) -> Ints:
         """Return each row's place among the others, or -1."""
@@ -87,6 +107,14 @@ def starts_of(sizes: Ints) -> Ints:
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=starts[1:])
     return starts
+
+
+def running_max(groups: Ints, numbers: Ints) -> Ints:
+    """Return each place's greatest number so far in its group. The groups must be ascending."""
+    distinct, ranks = np.unique(numbers, return_inverse=True)
+    shift = groups.astype(np.int64) * len(distinct)  # No earlier group's rank is then as great.
+    greatest: Ints = distinct[np.maximum.accumulate(ranks + shift) - shift]
+    return greatest
 
 
 def first_at_least(times: Ints, low: Ints, high: Ints, wanted: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """History's adds and removals as arrays, and which removals cover which adds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -21,6 +21,7 @@ from listory.history.arrays import (
     first_at_least,
     micros,
     order_by,
+    running_max,
     starts_of,
     usual_id,
 )
@@ -40,6 +41,9 @@ class Items:
 
     @classmethod
     def of(cls, rows: pa.Table) -> Self:
+        """The rows may lack the column of details, if nothing needs those."""
+        if "details" not in rows.column_names:
+            rows = rows.append_column("details", pa.nulls(rows.num_rows, pa.dictionary(pa.int8(), pa.string())))
         entity_ids = Coded.of(rows["entity_id"]).as_usual_ids()
         return cls(
             entity_ids,
@@ -47,6 +51,14 @@ class Items:
             Coded.of(rows["details"]),
             micros(rows["timestamp"]),
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        def column(name: str) -> Coded:
+            return Coded.of(pa.chunked_array([getattr(one, name).as_arrow() for one in parts]))
+
+        times = np.concatenate([one.times for one in parts])
+        return cls(column("entity_ids"), column("values"), column("details"), times)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -58,6 +70,9 @@ class Items:
             self.details.take(rows),
             self.times[rows],
         )
+
+    def compacted(self) -> Self:
+        return type(self)(self.entity_ids.compacted(), self.values.compacted(), self.details.compacted(), self.times)
 
     @cached_property
     def value_hashes(self) -> pa.Array:
@@ -140,7 +155,8 @@ class Removals:
         distinct, codes, sizes = np.unique(groups[chosen], return_inverse=True, return_counts=True)
         order = order_by(codes, self._times[chosen])
         times, starts = self._times[chosen][order], starts_of(sizes)
-        earliest = _least_from_here(codes[order], self._effective[chosen][order])
+        backwards = order[::-1]  # This finds the least from each place to the end of its group.
+        earliest = -running_max(-codes[backwards], -self._effective[chosen][backwards])[::-1]
         places = pc.index_in(pa.array(item_groups, pa.int64()), value_set=pa.array(distinct))
         reached = np.flatnonzero(places.is_valid().to_numpy(zero_copy_only=False))
         group = places.drop_null().to_numpy()
@@ -148,11 +164,3 @@ class Removals:
         is_covered = first < starts[group + 1]
         found[reached[is_covered]] = earliest[first[is_covered]]
         return found
-
-
-def _least_from_here(groups: Ints, numbers: Ints) -> Ints:
-    """Return, for each place, the least number from there to the end of its group."""
-    distinct, ranks = np.unique(numbers, return_inverse=True)
-    shift = groups.astype(np.int64) * len(distinct)  # No later group's ranks can then be the least.
-    least: Ints = distinct[np.minimum.accumulate((ranks + shift)[::-1])[::-1] - shift]
-    return least
