@@ -43,7 +43,9 @@ class Items:
     def of(cls, rows: pa.Table) -> Self:
         """The rows may lack the column of details, if nothing needs those."""
         if "details" not in rows.column_names:
-            rows = rows.append_column("details", pa.nulls(rows.num_rows, pa.dictionary(pa.int8(), pa.string())))
+            rows = rows.append_column(
+                "details", pa.nulls(rows.num_rows, pa.dictionary(pa.int8(), pa.string()))
+            )
         entity_ids = Coded.of(rows["entity_id"]).as_usual_ids()
         return cls(
             entity_ids,
@@ -72,7 +74,12 @@ class Items:
         )
 
     def compacted(self) -> Self:
-        return type(self)(self.entity_ids.compacted(), self.values.compacted(), self.details.compacted(), self.times)
+        return type(self)(
+            self.entity_ids.compacted(),
+            self.values.compacted(),
+            self.details.compacted(),
+            self.times,
+        )
 
     @cached_property
     def value_hashes(self) -> pa.Array:

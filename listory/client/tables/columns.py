@@ -118,21 +118,21 @@ def _total(name: str, op: Op, window: str) -> Output:
     def pick(result: AggregateResult) -> object:
         return result.windows[window][op.text]
 
-    return Output(f"{name}_{_op_name(op)}_{window}", _op_type(op), pick)
+    return Output(f"{name}_{op_name(op)}_{window}", _op_type(op), pick)
 
 
 def _groups(name: str, ops: Sequence[Op], window: str, key: pa.DataType) -> Output:
-    members = {"key": "key"} | {_op_name(op): op.text for op in ops}
+    members = {"key": "key"} | {op_name(op): op.text for op in ops}
 
     def pick(result: AggregateResult) -> object:
         groups = (result.groups or {})[window]
         return [{new: group[old] for new, old in members.items()} for group in groups]
 
-    group = pa.struct([("key", key), *((_op_name(op), _op_type(op)) for op in ops)])
+    group = pa.struct([("key", key), *((op_name(op), _op_type(op)) for op in ops)])
     return Output(f"{name}_groups_{window}", pa.list_(group), pick)
 
 
-def _op_name(op: Op) -> str:
+def op_name(op: Op) -> str:
     return op.text.replace(f":{VALUE}", ":value").replace(":", "_")
 
 

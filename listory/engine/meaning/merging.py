@@ -37,6 +37,12 @@ def newest_first(rows: Iterable[MergedRow]) -> list[MergedRow]:
     )
 
 
+def named_id(value: object) -> str | None:
+    """Return the id that a value of a `via` names, if it can be one."""
+    entity_id = str(value) if type(value) in (str, int) else ""
+    return entity_id if 0 < len(entity_id.encode()) <= limits.ENTITY_ID_BYTES else None
+
+
 class ViaFold(Fold[list[str]]):
     """Gathers the newest distinct ids that rows' values name. Other values are passed over."""
 
@@ -54,9 +60,8 @@ class ViaFold(Fold[list[str]]):
         return list(self._ids)
 
     def _take(self, rows: list[Row]) -> None:
-        for value in Fields(rows)[VALUE]:
-            entity_id = str(value) if type(value) in (str, int) else ""
-            if 0 < len(entity_id.encode()) <= limits.ENTITY_ID_BYTES and entity_id not in self._ids:
+        for entity_id in map(named_id, Fields(rows)[VALUE]):
+            if entity_id and entity_id not in self._ids:
                 if len(self._ids) == self._most_ids:
                     self.is_truncated = True
                     return

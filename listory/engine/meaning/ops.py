@@ -63,6 +63,11 @@ def group_key(value: object) -> str:
     return whole_text(value)
 
 
+def as_double(value: object) -> float | None:
+    number = as_number(value)
+    return None if number is None or abs(number) > sys.float_info.max else float(number)
+
+
 class Total(Protocol):
     def add(self, rows: Sequence[Row], fields: Sequence[Any]) -> int:
         """Take the rows, and the op's field of each. Return the bytes that it has grown by."""
@@ -131,11 +136,7 @@ class _Statistic:
         self._total = {"min": math.inf, "max": -math.inf}.get(name, 0.0)
 
     def add(self, rows: Sequence[Row], fields: Sequence[Any]) -> int:
-        numbers = [
-            float(number)
-            for number in map(as_number, fields)
-            if number is not None and abs(number) <= sys.float_info.max
-        ]
+        numbers = [number for number in map(as_double, fields) if number is not None]
         self._count += len(numbers)
         # The built-in sum rounds in a way that depends on how the rows are split up.
         combine = {"min": min, "max": max}.get(self._name, operator.add)

@@ -49,7 +49,9 @@ class _Grouped(NamedTuple):
             totals = np.full(size, np.nan)
             (np.fmin if name == "min" else np.fmax).at(totals, groups, numbers)
             return totals
-        totals = np.bincount(groups, numbers, size).astype(float)  # It adds in order, as a fold does.
+        totals = np.bincount(groups, numbers, size).astype(
+            float
+        )  # It adds in order, as a fold does.
         if name == "mean":
             counts = np.bincount(groups, minlength=size)
             totals = totals / np.where(counts, counts, np.nan)
@@ -57,7 +59,11 @@ class _Grouped(NamedTuple):
 
 
 def aggregate_cells(
-    scan: Scan, picked: Picked, aggregation: Aggregation, windows: Windows, outputs: Sequence[Output]
+    scan: Scan,
+    picked: Picked,
+    aggregation: Aggregation,
+    windows: Windows,
+    outputs: Sequence[Output],
 ) -> list[pa.Array]:
     timeline, output = scan.timeline, iter(outputs)
     own, ends = timeline.items.times[picked.rows], np.maximum(windows.end.at(scan.times), 0)
@@ -71,12 +77,14 @@ def aggregate_cells(
         for inside in by_window
     ]
     if aggregation.group_by is not None:
-        arrays += [_top_groups(one, aggregation, aggregation.group_by, next(output)) for one in by_window]
+        arrays += [
+            _top_groups(one, aggregation, aggregation.group_by, next(output)) for one in by_window
+        ]
     return arrays
 
 
 def plain_counts(timeline: Timeline, windows: Windows, name: str, times: Ints, lists: Ints) -> Ints:
-    """Count a window's items with no scan: those that have entered it, less those that have left."""
+    """Count a window's items with no scan: those that have entered it, less those that left."""
     if not timeline.has_gaps:
         scan = Scan.of(timeline, Windows(windows.end, {name: windows.starts[name]}), times, lists)
         return scan.high - scan.low
@@ -117,7 +125,9 @@ def _top_groups(inside: _Grouped, aggregation: Aggregation, name: str, output: O
     sizes = np.bincount(labels, minlength=len(inside.ends))
     top = order[np.arange(len(order)) - starts_of(sizes)[labels] < aggregation.top]
     key_type = _key_type(output.type)
-    distinct = timeline.derived(("typed keys", name, key_type), lambda: cells.converted(output, keys.values, key_type))
+    distinct = timeline.derived(
+        ("typed keys", name, key_type), lambda: cells.converted(output, keys.values, key_type)
+    )
     members = [distinct.take(codes[top]), *(_array(total[top]) for total in totals)]
     structs = pa.StructArray.from_arrays(members, ["key", *map(op_name, aggregation.ops)])
     array = cells.as_lists(np.minimum(sizes, aggregation.top), structs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from listory.api.queries import AggregateRequest, CountRequest, ListRequest
+from listory.api.queries import CountRequest, ListRequest
 from listory.client.tables.columns import CheckedQuery, Output
 from listory.core.model import Feature
 from listory.engine.meaning.aggregates import Aggregation
@@ -40,17 +40,25 @@ class AsOf:
     """
 
     def __init__(
-        self, read: Callable[[Feature], pa.Table], requests: Requests, as_served: bool = False, oldest: int = 0
+        self,
+        read: Callable[[Feature], pa.Table],
+        requests: Requests,
+        as_served: bool = False,
+        oldest: int = 0,
     ) -> None:
         self._read = read
         self._rules = requests, as_served, oldest
         self._timelines: dict[frozenset[str], Timeline] = {}
 
-    def columns(self, query: CheckedQuery, outputs: Sequence[Output], labels: Labels) -> list[pa.ChunkedArray]:
+    def columns(
+        self, query: CheckedQuery, outputs: Sequence[Output], labels: Labels
+    ) -> list[pa.ChunkedArray]:
         """Return an array for each output, in the labels' order."""
         if query.plan is None:
             timeline = self._timeline(query.features)
-            picked = lists.latest(timeline, labels.times, timeline.lists_of(Coded.of(labels.entity_ids)))
+            picked = lists.latest(
+                timeline, labels.times, timeline.lists_of(Coded.of(labels.entity_ids))
+            )
             return [pa.chunked_array([lists.scalar_cells(timeline, picked, outputs[0])])]
         parts = [
             [*arrays, cells.fitted(outputs[-1], pa.array(is_cut))]
@@ -90,22 +98,37 @@ class AsOf:
                 arrays = aggregates.aggregate_cells(scan, picked, aggregation, windows, outputs)
                 yield arrays, picked.is_cut | is_via_cut
 
-    def _scans(self, plan: Plan, windows: Windows, labels: Labels, most: int) -> Iterator[tuple[Ints, Scan, Flags]]:
+    def _scans(
+        self, plan: Plan, windows: Windows, labels: Labels, most: int
+    ) -> Iterator[tuple[Ints, Scan, Flags]]:
         """Yield some labels at a time: their places, their scan, and whose `via` was cut short."""
-        timeline, times, ids = self._timeline(plan.features), labels.times, Coded.of(labels.entity_ids)
+        timeline, times, ids = (
+            self._timeline(plan.features),
+            labels.times,
+            Coded.of(labels.entity_ids),
+        )
         if plan.via is None:
-            for places, part in Scan.of(timeline, windows, times, timeline.lists_of(ids)).parts(most):
+            for places, part in Scan.of(timeline, windows, times, timeline.lists_of(ids)).parts(
+                most
+            ):
                 yield places, part, np.zeros(len(places), bool)
             return
         via = self._timeline([plan.via])
-        for outer, named in lists.followed(via, timeline, times, via.lists_of(ids), plan.request.via_limit):
+        for outer, named in lists.followed(
+            via, timeline, times, via.lists_of(ids), plan.request.via_limit
+        ):
             scan = Scan.of(timeline, windows, times[outer], named.rows, named.sizes)
             for places, part in scan.parts(most):
                 yield outer[places], part, named.is_cut[places]
 
 
-def _plain_counts(timeline: Timeline, windows: Windows, most: int, outputs: Sequence[Output], labels: Labels) -> Part:
+def _plain_counts(
+    timeline: Timeline, windows: Windows, most: int, outputs: Sequence[Output], labels: Labels
+) -> Part:
     own = timeline.lists_of(Coded.of(labels.entity_ids))
-    counts = [aggregates.plain_counts(timeline, windows, name, labels.times, own) for name in windows.starts]
+    counts = [
+        aggregates.plain_counts(timeline, windows, name, labels.times, own)
+        for name in windows.starts
+    ]
     arrays = [pa.array(np.minimum(one, most)) for one in counts]
     return list(map(cells.fitted, outputs, arrays)), np.max(counts, axis=0) > most

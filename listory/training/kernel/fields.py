@@ -36,7 +36,9 @@ def matching(timeline: Timeline, where: Mapping[str, Condition]) -> Flags:
 
 def numbers(timeline: Timeline, name: str) -> NDArray[np.float64]:
     """Return each item's field as a double, or NaN."""
-    return timeline.derived(("numbers", name), lambda: _each(timeline, name, as_double, float))
+    found: NDArray[np.float64]
+    found = timeline.derived(("numbers", name), lambda: _each(timeline, name, as_double, float))
+    return found
 
 
 def group_keys(timeline: Timeline, name: str) -> Keys:

@@ -28,7 +28,9 @@ def selected(scan: Scan, where: Mapping[str, Condition], max_scanned: int) -> Pi
     return picked.where(fields.matching(scan.timeline, where)[picked.rows]) if where else picked
 
 
-def first_passing(scan: Scan, limit: int, max_scanned: int, is_wanted: Flags | None, codes: Ints | None) -> Picked:
+def first_passing(
+    scan: Scan, limit: int, max_scanned: int, is_wanted: Flags | None, codes: Ints | None
+) -> Picked:
     """Return the newest wanted items, and with `codes` only each code's newest.
 
     Labels that lack enough scan further, so few go as far as `max_scanned`.
@@ -36,7 +38,8 @@ def first_passing(scan: Scan, limit: int, max_scanned: int, is_wanted: Flags | N
     if is_wanted is None and codes is None:
         return scan.newest(min(limit, max_scanned))
     pending, depth = np.arange(len(scan)), min(2 * limit, max_scanned)
-    ended, results = [], []
+    ended: list[Ints] = []
+    results: list[Picked] = []
     while len(pending) or not results:
         unended = []
         for labels, part in scan.take(pending).parts(depth):
@@ -81,7 +84,9 @@ def counted_codes(timeline: Timeline, spellings: pa.Array) -> Ints:
     """Return the codes of each label's first and last spelling, or -1 for one that no item has."""
     _, known = _usual_values(timeline)
     flat = Coded.of(pc.list_flatten(spellings))
-    codes = np.array([known.get(one and usual_value(one), -1) for one in flat.distinct.to_pylist()] + [-1])
+    codes = np.array(
+        [known.get(one and usual_value(one), -1) for one in flat.distinct.to_pylist()] + [-1]
+    )
     codes = np.append(codes[flat.codes], -1)
     sizes = pc.list_value_length(spellings).fill_null(0).to_numpy()
     starts = starts_of(sizes)
@@ -111,15 +116,21 @@ def scalar_cells(timeline: Timeline, picked: Picked, output: Output) -> pa.Array
     values = timeline.items.values
     codes = np.zeros(len(picked.sizes), np.int32)
     codes[picked.labels] = values.codes[picked.rows]
-    return cells.stored(timeline, output, values, output.type).take(pa.array(codes, mask=picked.sizes == 0))
+    return cells.stored(timeline, output, values, output.type).take(
+        pa.array(codes, mask=picked.sizes == 0)
+    )
 
 
 def followed(
     via: Timeline, target: Timeline, times: Ints, lists: Ints, most: int
 ) -> Iterator[tuple[Ints, Picked]]:
     """Yield some labels at a time, with the lists of `target` that their `via` names as rows."""
-    ids = via.derived("ids", lambda: via.items.values.mapped(lambda text: text and named_id(json.loads(text))))
-    is_id = via.derived("is_id", lambda: ids.distinct.is_valid().to_numpy(zero_copy_only=False)[ids.codes])
+    ids = via.derived(
+        "ids", lambda: via.items.values.mapped(lambda text: text and named_id(json.loads(text)))
+    )
+    is_id = via.derived(
+        "is_id", lambda: ids.distinct.is_valid().to_numpy(zero_copy_only=False)[ids.codes]
+    )
     named = via.derived(("lists", target), lambda: target.lists_of(ids))
     if via.features[0].kind == "scalar":
         picked = latest(via, times, lists)

@@ -24,16 +24,19 @@ def list_order(items: Items, features: Sequence[Feature], places: Ints) -> tuple
         among = np.flatnonzero(is_tied | np.append(is_tied[1:], False))
         rows = order[among]
         tied = items.take(rows).compacted()
-        sort_keys = [np.cumsum(~is_tied[among]), *tie_breakers(tied, features, places[rows])]
+        sort_keys: list[Ints] = [
+            np.cumsum(~is_tied[among]),
+            *tie_breakers(tied, features, places[rows]),
+        ]
         # The details come last, so that every runner keeps the same one of two duplicates.
-        within = np.lexsort([tied.details.ranks(), *sort_keys[::-1]])
+        within: Ints = np.lexsort([tied.details.ranks(), *sort_keys[::-1]])
         order[among] = rows[within]
         is_repeat[among] = _repeats([one[within] for one in sort_keys])
     return order, is_repeat
 
 
 def tie_breakers(items: Items, features: Sequence[Feature], places: Ints) -> list[Ints]:
-    """Return the ranks of the items' values' hashes, their identities' hashes and their features."""
+    """Return the items' ranks by their value's hash, by their identity's, and by feature."""
     identities = [_identities(items.details, feature) for feature in features]
     ranks = Coded.of(pa.chunked_array([one.as_arrow() for one in identities])).ranks()
     own = ranks.reshape(len(features), len(items))[places, np.arange(len(items))]

@@ -71,7 +71,14 @@ class Scan:
     high: Ints
 
     @classmethod
-    def of(cls, timeline: Timeline, windows: Windows, times: Ints, lists: Ints, counts: Ints | None = None) -> Self:
+    def of(
+        cls,
+        timeline: Timeline,
+        windows: Windows,
+        times: Ints,
+        lists: Ints,
+        counts: Ints | None = None,
+    ) -> Self:
         """Each label has `counts` of the lists, and by default one."""
         counts = np.ones(len(times), np.int64) if counts is None else counts
         at, own = np.repeat(times, counts), timeline.items.times
@@ -90,7 +97,13 @@ class Scan:
     def take(self, labels: Ints) -> Self:
         counts = self.firsts[labels + 1] - self.firsts[labels]
         ranges = _runs(self.firsts[labels], counts, 1)
-        return type(self)(self.timeline, self.times[labels], starts_of(counts), self.low[ranges], self.high[ranges])
+        return type(self)(
+            self.timeline,
+            self.times[labels],
+            starts_of(counts),
+            self.low[ranges],
+            self.high[ranges],
+        )
 
     def parts(self, most: int) -> Iterator[tuple[Ints, Self]]:
         """Split it so that `newest(most)` takes little memory. Yield at least one part."""
@@ -122,14 +135,18 @@ class Scan:
 
         owners, high = np.repeat(np.arange(len(self)), counts), self.high.copy()
         depth = np.minimum(2 * wanted // counts[owners] + 1, wanted)
-        found = Picked(np.zeros(len(self), np.int64), np.zeros(0, np.int64), np.zeros(len(self), bool))
+        found = Picked(
+            np.zeros(len(self), np.int64), np.zeros(0, np.int64), np.zeros(len(self), bool)
+        )
         going = np.flatnonzero(high > self.low)
         while len(going):
             sizes = np.minimum(high[going] - self.low[going], depth[going])
             rows, labels = _runs(high[going] - 1, sizes, -1), np.repeat(owners[going], sizes)
             is_there = timeline.is_there(rows, self.times[labels])
             both = np.sort(np.concatenate([found.rows, packed(labels[is_there], rows[is_there])]))
-            found = Picked(np.bincount(both // width, minlength=len(self)), both, found.is_cut).first(wanted)
+            found = Picked(
+                np.bincount(both // width, minlength=len(self)), both, found.is_cut
+            ).first(wanted)
             high[going] -= sizes
             going = going[high[going] > self.low[going]]
             is_full = found.sizes[owners[going]] == wanted

@@ -26,7 +26,12 @@ class Timeline:
     """
 
     def __init__(
-        self, features: Sequence[Feature], items: Items, places: Ints, after: Ints | None, until: Ints | None
+        self,
+        features: Sequence[Feature],
+        items: Items,
+        places: Ints,
+        after: Ints | None,
+        until: Ints | None,
     ) -> None:
         self.features = features
         self.items = items
@@ -72,9 +77,14 @@ class Timeline:
         parts = sorted(parts, key=lambda part: part.features[0].key)
         features = [part.features[0] for part in parts]
         items = Items.joined([part.items for part in parts]).compacted()
-        places = np.repeat(np.arange(len(parts), dtype=np.int8), [len(part.items) for part in parts])
+        places = np.repeat(
+            np.arange(len(parts), dtype=np.int8), [len(part.items) for part in parts]
+        )
         order, _ = list_order(items, features, places)
-        after, until = (np.concatenate(one)[order] for one in zip(*(part.lives() for part in parts), strict=True))
+        after, until = (
+            np.concatenate(one)[order]
+            for one in zip(*(part.lives() for part in parts), strict=True)
+        )
         return cls(features, items.take(order), places[order], after, until)
 
     @property

@@ -1,5 +1,6 @@
 """A query's bounds in time, for many labels at once. `meaning.selection` gives them for one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, Self
@@ -20,7 +21,9 @@ class Edge(NamedTuple):
 
     @classmethod
     def of(cls, bound: str | int) -> Self:
-        return cls(max(bounds.moment_of(bound, 0, ""), -times.END_OF_TIME), bounds.is_relative(bound))
+        return cls(
+            max(bounds.moment_of(bound, 0, ""), -times.END_OF_TIME), bounds.is_relative(bound)
+        )
 
     def at(self, label_times: Ints) -> Ints:
         return label_times + self.offset if self.slides else np.full(len(label_times), self.offset)
@@ -37,7 +40,7 @@ class Windows:
     """An item is in a window if it is before `end`, and at or after all of the window's starts."""
 
     end: Edge
-    starts: dict[str, tuple[Edge, ...]]
+    starts: Mapping[str, tuple[Edge, ...]]
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
