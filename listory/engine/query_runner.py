@@ -183,7 +183,8 @@ class QueryRunner:
             yield _Job(name, places, read, alone if len(places) > 1 else None, lists)
 
     async def _read_all(self, jobs: list[_Job]) -> None:
-        await run_bounded(self._do_or_split, jobs, CONCURRENT_READS)
+        do = self._do_or_split if any(job.alone for job in jobs) else self._do
+        await run_bounded(do, jobs, CONCURRENT_READS)
         for size, job in self._crowded:  # They go one at a time, so none is crowded out again.
             if size <= self._bytes_left:
                 await self._do(job)

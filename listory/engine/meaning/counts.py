@@ -29,12 +29,12 @@ class CountFold(Fold[CountResponse]):
         return CountResponse(Integers.of([counts[one] for one in self._values]), self.is_truncated)
 
     def _take(self, rows: list[Row]) -> None:
-        counts = self._counts
+        counts, lengths = self._counts, VALUE_LENGTHS
         for row in rows:
             value = row.value
             if value in counts:
                 counts[value] += 1
-            elif len(value) in VALUE_LENGTHS and (usual := usual_value(value)) in counts:
+            elif len(value) in lengths and (usual := usual_value(value)) in counts:
                 counts[usual] += 1
 
 
