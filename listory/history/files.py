@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,8 +18,9 @@ from deltalake.fs import DeltaStorageHandler
 
 from listory.core import limits
 from listory.core.errors import ListoryError, Unavailable
-from listory.core.text import mask_credentials, safe_repr
+from listory.core.text import safe_repr
 from listory.history.rows import SCHEMA, RowKind
+from listory.history.syncing import sync, sync_commits
 from listory.history.table import HistoryTable
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Files:
             # Delta's own listing of a folder leaves out what a crash left half written.
             pa_fs.SubTreeFileSystem(table.location, pa_fs.LocalFileSystem())
             if self._is_folder
-            else pa_fs.PyFileSystem(DeltaStorageHandler(table.location))
+            else pa_fs.PyFileSystem(DeltaStorageHandler(table.location, table.options))
         )
 
     def live(self, version: DeltaTable | None = None) -> list[DataFile]:
@@ -130,14 +130,13 @@ class Files:
         info = self._system.get_file_info(path)
         return _as_data_file(info) if info.is_file else None
 
-    def make_durable(self, *paths: str) -> None:
+    def make_durable(self, paths: Iterable[str] = (), versions: Iterable[int] = ()) -> None:
         """A power cut must not keep a file's deletion and lose what took its place."""
-        for path in paths if self._is_folder else ():
-            descriptor = os.open(Path(self.table.location, path), os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if self._is_folder:
+            folder = Path(self.table.location)
+            for path in paths:
+                sync(folder / path)
+            sync_commits(folder, versions)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -148,7 +147,7 @@ class Files:
         return [_as_data_file(info) for info in found if info.is_file]
 
     def _read(self, file: DataFile) -> Iterator[pa.Table]:
-        name = f"{safe_repr(file.path, 200)} in {mask_credentials(self.table.location)}"
+        name = f"{safe_repr(file.path, 200)} in {self.table.location}"
         try:
             with self._system.open_input_file(file.path) as source:
                 parquet = pq.ParquetFile(source, buffer_size=limits.MIB, pre_buffer=False)

@@ -15,14 +15,14 @@ def sync_commits(folder: Path, versions: Iterable[int]) -> None:
             commit = log / f"{version:020}.json"
             for action in map(json.loads, commit.read_text().splitlines()):
                 if "add" in action:
-                    _sync(folder / action["add"]["path"])
-            _sync(commit)
+                    sync(folder / action["add"]["path"])
+            sync(commit)
     if os.name == "posix":
-        _sync(folder)
-        _sync(log)
+        sync(folder)
+        sync(log)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     with suppress(FileNotFoundError):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -38,7 +38,7 @@ class HistoryTable:
     def __init__(self, location: str) -> None:
         self.location = location
         self._is_folder = "://" not in location
-        self._options = None if self._is_folder else _S3_OPTIONS
+        self.options = None if self._is_folder else _S3_OPTIONS
         self._delta: DeltaTable | None = None
         self._tidied_at = 0
         if found := _MISREAD.search(location):
@@ -54,14 +54,14 @@ class HistoryTable:
                     SCHEMA,
                     mode="ignore",
                     configuration=_STATISTICS | _LOG_RETENTION | interval,
-                    storage_options=self._options,
+                    storage_options=self.options,
                 )
             self.delta()  # Another process may have been first.
 
     def exists(self) -> bool:
         """Raise if something else is there, since compaction deletes files that it lacks."""
         with self.classified():
-            if DeltaTable.is_deltatable(self.location, self._options):
+            if DeltaTable.is_deltatable(self.location, self.options):
                 return self.delta() is not None
             if self._holds_files():
                 raise ConfigError(
@@ -99,7 +99,7 @@ class HistoryTable:
     def delta(self) -> DeltaTable:
         with self.classified():
             if (delta := self._delta) is None:
-                delta = DeltaTable(self.location, storage_options=self._options)
+                delta = DeltaTable(self.location, storage_options=self.options)
             else:
                 delta.update_incremental()
             self._check_is_ours(delta)
@@ -116,7 +116,7 @@ class HistoryTable:
 
     def _holds_files(self) -> bool:
         if not self._is_folder:
-            objects = DeltaStorageHandler(self.location, self._options)
+            objects = DeltaStorageHandler(self.location, self.options)
             names = [one.path for one in objects.get_file_info_selector(fs.FileSelector(""))]
         else:
             folder = Path(self.location)

@@ -59,7 +59,10 @@ def compact(
         from listory.history.compaction.run import Compaction
 
         job = Compaction(settings, store, spared)
-        return await output.with_progress(job.run(), "rows read", lambda: job.report.rows_read)
+        so_far = job.report
+        return await output.with_progress(
+            job.run(), "rows read", lambda: so_far.rows_read + so_far.rows_reread
+        )
 
     report = _run(run)
     if as_json:

@@ -7,15 +7,18 @@ from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from deltalake import Transaction
 from deltalake.exceptions import CommitFailedError
-from deltalake.transaction import AddAction, RemoveAction
+from deltalake.transaction import AddAction, CommitProperties, RemoveAction
 
 from listory.core import limits
-from listory.history.files import LOG, DataFile, Files, Overtaken, Part
+from listory.history.files import DataFile, Files, Overtaken, Part
 from listory.history.rows import SCHEMA
+from listory.history.table import COMMIT_ATTEMPTS
 from listory.runtime.clock import SYSTEM_CLOCK
 
 WAITING_BYTES = 64 * limits.MIB
+APPLICATION = "listory-compaction"
 REQUESTS = Part("request", "")
 _OVERTAKEN = "another compaction is at work on history; let it finish, and then try again"
 
@@ -86,35 +89,43 @@ class Replacement:
         """Swap the files, unless another compaction has taken any of those that it relied on.
 
         Each of two compactions might otherwise drop the copy of a row that the other kept. Delta
-        refuses a commit if any file was removed after the version that it is made on, but does not
-        look at what was removed before. Appends conflict with nothing.
+        refuses a commit if the same application has made one since the version that it is made
+        on, but does not look at what was removed before that. Appends conflict with nothing.
         """
         for output in self._outputs.values():
             output.flush()
             output.close()
         new = {home: self._written(output) for home, output in self._outputs.items()}
-        self._files.make_durable(*(file.path for file in new.values()), ".")
+        self._files.make_durable(file.path for file in new.values())
         version = self._files.table.delta()
         if not relied_on <= {file.path for file in self._files.live(version)}:
             raise Overtaken(_OVERTAKEN)
         now, number = SYSTEM_CLOCK.now() // 1000, version.version()
+        # If these said that they change data, every append in flight would conflict with them.
         actions: list[AddAction | RemoveAction] = [
-            *(RemoveAction(file.path, True, now, file.size, {}) for file in old),
+            *(RemoveAction(file.path, False, now, file.size, {}) for file in old),
             *(
-                AddAction(file.path, file.size, {}, now, True, self._outputs[home].statistics())
+                AddAction(file.path, file.size, {}, now, False, self._outputs[home].statistics())
                 for home, file in new.items()
             ),
         ]
+        properties = CommitProperties(
+            max_commit_retries=COMMIT_ATTEMPTS, app_transactions=[Transaction(APPLICATION, number)]
+        )
         self._may_be_committed = True
         try:
-            version.create_write_transaction(actions, "append", SCHEMA)
+            version.create_write_transaction(
+                actions, "append", SCHEMA, commit_properties=properties
+            )
         except CommitFailedError:
-            # A commit whose answer was lost conflicts with itself when it is sent again.
             live = {file.path for file in self._files.live()}
+            if relied_on <= live:  # It met no conflict, so it may yet land.
+                raise
+            # A commit whose answer was lost conflicts with itself when it is sent again.
             self._may_be_committed = any(file.path in live for file in new.values())
             raise Overtaken(_OVERTAKEN) from None
         since = range(number + 1, self._files.table.delta().version() + 1)
-        self._files.make_durable(*(f"{LOG}/{one:020}.json" for one in since), LOG)
+        self._files.make_durable(versions=since)
         return new
 
     def _written(self, output: _Output) -> DataFile:

@@ -8,6 +8,7 @@ class CompactionReport:
     """Rows are counted as their commits succeed."""
 
     rows_read: int = 0
+    rows_reread: int = 0  # These were in the files that needed rewriting.
     removed: int = 0  # Requests covered these adds and changes.
     blanked: int = 0  # These scalars and changes lost a value that held an erased id.
     past_retention: int = 0

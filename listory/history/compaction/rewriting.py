@@ -112,6 +112,7 @@ class Rewriting:
         with Replacement(self._files) as replacement:
             for batch in self._files.batches(old):
                 self._check_stop()
+                self._report.rows_reread += len(batch)
                 for part, rows in parts_of(_without(batch, repeats, counts)):
                     if part.kind == "request" and is_last:
                         left = rows.filter(~covered_by(self._in_store, part.feature, rows))

@@ -130,7 +130,7 @@ class Inquiry:
         with ThreadPoolExecutor() as threads:
             groups = [settings.history_group(feed.stream) for feed in feeds]
             list(threads.map(self._measure, feeds, groups))
-        usual = settings.worker.history_interval.total_seconds() + BEHIND_SECONDS
+        usual = settings.history_interval.total_seconds() + BEHIND_SECONDS
         behind = [feed for feed in feeds if feed.lag_records and (feed.lag_seconds or 0) > usual]
         return [_lag_text(feed, "history workers") for feed in behind]
 

@@ -7,19 +7,23 @@ import time
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
+from deltalake.exceptions import CommitFailedError
 
 from infra.project import eventually
 from listory.core import keys
 from listory.core.changes import Add, make_row
 from listory.core.model import Feature
 from listory.history import files
+from listory.history import table as history_table
 from listory.history.compaction import duplicates, leftovers, replacement, rewriting
 from listory.history.definitions import remember
+from listory.history.rows import RowBuilder
 from pipeline.dev.embedded import Stack
 from pipeline.ops.history_jobs import compacting
 from tests.support.kept_history import (
@@ -249,6 +253,15 @@ def test_an_append_and_another_compaction_may_come_at_any_step(kept, monkeypatch
     assert {name for name in on_disk if name.startswith("part-")} == kept.paths()
 
 
+def test_a_compaction_does_not_make_an_append_in_flight_fail(kept, monkeypatch):
+    write_all_that_must_go(kept)
+    rows = RowBuilder()
+    rows.add([kept.add(SEEN, "ada", "s3", 1)])
+    once_before(monkeypatch, history_table, "write_deltalake", kept.compact)
+    kept.table.append(rows.table())
+    assert kept.rows() == LEFT + Counter([("add", SEEN, "ada", "s3", 1)])
+
+
 def test_appends_do_not_make_a_compaction_start_again(kept, monkeypatch):
     write_all_that_must_go(kept)
     late = kept.add(SEEN, "ada", "s3", 1)
@@ -329,4 +342,22 @@ def test_dev_compacts_once_a_request_has_reached_history(kept, monkeypatch):
         running.cancel()
 
     kept.on_store(run_until_compacted)
+    assert kept.rows() == LEFT
+
+
+@pytest.mark.parametrize("has_landed", [True, False])
+def test_a_commit_whose_answer_was_lost_keeps_its_files(kept, monkeypatch, has_landed):
+    write_all_that_must_go(kept)
+    commit, sent = DeltaTable.create_write_transaction, []
+
+    def unanswered(_, *arguments, **options):
+        sent.append(partial(commit, DeltaTable(kept.settings.history), *arguments, **options))
+        if has_landed:
+            sent[0]()
+        raise CommitFailedError("timed out")
+
+    monkeypatch.setattr(DeltaTable, "create_write_transaction", unanswered)
+    kept.run("history", "compact", status=0 if has_landed else 1)
+    if not has_landed:
+        sent[0]()
     assert kept.rows() == LEFT
