@@ -19,6 +19,7 @@ from listory.core.errors import (
     InvalidInput,
     ListoryError,
     StoreError,
+    TrainingWarning,
     Unavailable,
     UnknownFeature,
 )
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from listory.client.async_client import AsyncClient, connect_async
     from listory.client.producer import Producer
     from listory.client.sync_client import Client, connect
+    from listory.training.sets import to_arrays, training_batches, training_set
 
 __version__ = "0.3.0"
 __all__ = [
@@ -60,12 +62,16 @@ __all__ = [
     "ScalarQuery",
     "ScalarResult",
     "StoreError",
+    "TrainingWarning",
     "Unavailable",
     "UnknownFeature",
     "Verification",
     "composite_id",
     "connect",
     "connect_async",
+    "to_arrays",
+    "training_batches",
+    "training_set",
 ]
 
 # Loaded on first use, so that a reader never pays for Kafka, nor a producer for HTTP.
@@ -75,6 +81,9 @@ _LAZY = {
     "Client": "client.sync_client",
     "connect": "client.sync_client",
     "Producer": "client.producer",
+    "to_arrays": "training.sets",
+    "training_batches": "training.sets",
+    "training_set": "training.sets",
 }
 
 if not TYPE_CHECKING:  # A type checker would take this function to mean that any name exists.

@@ -20,8 +20,8 @@ Side = Literal["left", "right"]
 Vocabulary = Mapping[Any, int] | Callable[[Any], int]
 
 # In place of a detail's name, each of these stands for another column of a result.
-_COLUMNS = {"$value": "values", "$feature": "features", "$entity_id": "entity_ids"}
-_NEEDS = {"features": "a list of features", "entity_ids": "via", "details": "details=True"}
+COLUMNS = {"$value": "values", "$feature": "features", "$entity_id": "entity_ids"}
+NEEDS = {"features": "a list of features", "entity_ids": "via", "details": "details=True"}
 
 
 class _Triple(NamedTuple):
@@ -95,7 +95,7 @@ class Layout:
 
     @property
     def needs_details(self) -> bool:
-        return any(name not in _COLUMNS for name in self.channels)
+        return any(name not in COLUMNS for name in self.channels)
 
     def arrays(self, results: Sequence[Items]) -> Arrays:
         """Lay out each result's newest `length` items."""
@@ -112,7 +112,10 @@ class Layout:
             return array
 
         ids = (
-            [_id(value, self.vocabulary, self.unknown_id) for value in self._newest(one.values)]
+            [
+                value_id(value, self.vocabulary, self.unknown_id)
+                for value in self._newest(one.values)
+            ]
             for one in results
         )
         arrays = Arrays(
@@ -135,14 +138,14 @@ class Layout:
         return column[: self.length][:: -1 if self.order == "oldest_first" else 1]
 
     def _channel_row(self, name: str, result: Items) -> list[float]:
-        member = _COLUMNS.get(name, "details")
+        member = COLUMNS.get(name, "details")
         try:
             if (column := getattr(result, member)) is None:
-                raise InvalidInput(f"it needs a query with {_NEEDS[member]}")
+                raise InvalidInput(f"it needs a query with {NEEDS[member]}")
             cells = self._newest(column)
             if member == "details":
                 cells = [details.get(name) if details else None for details in cells]
-            return [_number(cell, self.channels[name]) for cell in cells]
+            return [channel_number(cell, self.channels[name]) for cell in cells]
         except InvalidInput as error:
             raise InvalidInput(f"channel {safe_repr(name)}: {error}", error.reason) from None
 
@@ -164,18 +167,18 @@ def _bare(names: Iterable[str]) -> list[tuple[str, Channel]]:
     return [(name, Channel()) for name in names]
 
 
-def _number(cell: object, channel: Channel) -> float:
+def channel_number(cell: object, channel: Channel) -> float:
     if cell is None:
         return channel.fill
     if channel.vocabulary is not None:
-        return _id(cell, channel.vocabulary, channel.unknown_id)
+        return value_id(cell, channel.vocabulary, channel.unknown_id)
     number = cell if isinstance(cell, bool) else as_number(cell)
     if number is None or abs(number) > sys.float_info.max:
         raise InvalidInput(f"{safe_repr(cell)} is not a float; give the channel a vocabulary")
     return float(number)
 
 
-def _id(value: Any, vocabulary: Vocabulary | None, unknown_id: int | None) -> int:
+def value_id(value: Any, vocabulary: Vocabulary | None, unknown_id: int | None) -> int:
     found = value
     if callable(vocabulary):
         found = vocabulary(value)

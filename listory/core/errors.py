@@ -59,6 +59,10 @@ class DeliveryError(ListoryError):
         self.count = count
 
 
+class TrainingWarning(UserWarning):
+    """A training set lost rows to erasures, or has labels that history does not cover."""
+
+
 def causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error, then each one that led to it."""
     while error:

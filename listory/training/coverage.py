@@ -1,10 +1,13 @@
 """Warnings of labels that history does not cover, and of rows that were dropped."""
 
-from collections.abc import Iterator, Mapping
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from listory.client.tables.columns import CheckedQuery
 from listory.core import keys
+from listory.core.errors import TrainingWarning
 from listory.core.text import safe_repr
 from listory.core.times import END_OF_TIME, to_text
 from listory.engine.meaning.selection import Selection
@@ -44,6 +47,15 @@ class Coverage:
                 f"the labels end at {_text(latest)}, but history's newest record is from "
                 f"{_text(self.newest)}; if its agents lag, the last labels lack items"
             )
+
+
+def warn_of(sentences: Iterable[str]) -> None:
+    """Each warning points at the caller's line, and not at ours."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("listory."):
+        level, frame = level + 1, frame.f_back
+    for sentence in sentences:
+        warnings.warn(sentence, TrainingWarning, stacklevel=level)
 
 
 def dropped_text(dropped: int) -> str:

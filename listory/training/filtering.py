@@ -1,7 +1,7 @@
 """Keeping some of a table's rows, and nothing of the others."""
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from listory.history.arrays import Flags
 
@@ -16,12 +16,10 @@ def without_unused(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_dictionary(column.type):
         return column
     whole = column.combine_chunks()
-    is_used = np.zeros(len(whole.dictionary), bool)
-    is_used[whole.indices.drop_null().to_numpy()] = True
-    places = pa.array(np.maximum(is_used.cumsum() - 1, 0), column.type.index_type)
-    used = whole.dictionary.filter(pa.array(is_used))
+    used = pc.unique(whole.indices).drop_null().sort()
+    indices = pc.index_in(whole.indices, value_set=used).cast(column.type.index_type)
     coded = pa.DictionaryArray.from_arrays(
-        places.take(whole.indices), used, ordered=column.type.ordered
+        indices, whole.dictionary.take(used), ordered=column.type.ordered
     )
     return pa.chunked_array([coded])
 

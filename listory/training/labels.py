@@ -19,7 +19,7 @@ from listory.core.text import safe_repr
 from listory.history.arrays import Coded, Flags, Ints, usual_id
 from listory.training.filtering import kept_rows
 from listory.training.job import Job, via_of
-from listory.training.kernel.answers import Labels  # type: ignore[import-untyped, unused-ignore]
+from listory.training.kernel.answers import Labels
 from listory.training.label_times import TEXT_TYPES, decoded, label_times
 
 SPELLINGS = pa.list_(pa.string())
