@@ -127,7 +127,7 @@ class Source:
         is_on_disk = file.seekable()
         if file.peek().startswith(_GZIP):
             file, is_on_disk = io.BufferedReader(cast(Any, gzip.GzipFile(fileobj=file))), False
-        format_ = self._options.format or _format_of(file.peek(), path)
+        format_ = self._options.format or format_of(file.peek(), path)
         if format_ == "avro":
             return binary.avro_rows(file, self.columns), self._of_avro
         if format_ == "parquet":
@@ -138,7 +138,7 @@ class Source:
         return text.csv_rows(), self._of_cells
 
 
-def _format_of(start: bytes, path: Path) -> FileKind:
+def format_of(start: bytes, path: Path) -> FileKind:
     for starts, what in _UNREAD.items():
         if start.startswith(starts):
             raise InvalidInput(f"it is {what}")

@@ -1,0 +1,124 @@
+"""A file of labels, as what `listory.training_batches` takes."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
+
+from listory.core import limits
+from listory.core.errors import InvalidInput
+from listory.core.text import printable, safe_repr
+from pipeline.files.options import FileOptions
+from pipeline.files.source import format_of
+from pipeline.files.text import DELIMITERS
+
+BLOCK_BYTES = 4 * limits.MIB  # No row may be longer. Arrow reads some 32 blocks ahead.
+_START_BYTES = 4000
+# A column takes the first type that all of its cells match. Digits that start with 0 are an id.
+_SPELLINGS = {
+    pa.int64(): r"^(0|-?[1-9][0-9]{0,17})$",
+    pa.float64(): r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})?$",
+    pa.bool_(): r"^(?i:true|false)$",
+}
+
+
+def open_labels(path: Path, options: FileOptions) -> Path | pa.RecordBatchReader:
+    """Parquet is left to the library. Text is read twice, first to find its columns' types."""
+    if path.is_dir():
+        return path
+    name = printable(str(path))
+    try:
+        if path.stat() and not path.is_file():
+            raise InvalidInput("it is a pipe or a device; save it as a file")
+        with pa.input_stream(path) as file:
+            start = file.read(_START_BYTES)
+        match options.format or format_of(start, path):
+            case "parquet":
+                return path
+            case "avro":
+                raise InvalidInput("labels are Parquet, CSV or JSON Lines, not Avro")
+            case "jsonl":
+                return _json_lines(path, start)
+        return _csv(path, start, options)
+    except UnicodeError:
+        cause = _not_text(options.encoding)
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except (InvalidInput, pa.ArrowException) as error:
+        cause = _not_text(options.encoding) if "invalid UTF8" in str(error) else str(error)
+    raise InvalidInput(f"cannot read {name}: {printable(' '.join(cause.split())[:300])}")
+
+
+def _json_lines(path: Path, start: bytes) -> pa.RecordBatchReader:
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        raise InvalidInput("it is a JSON array, not JSON Lines; try jq -c '.[]'")
+    blocks = pa.json.ReadOptions(block_size=BLOCK_BYTES)
+    schemas = []
+    with pa.input_stream(path) as file:
+        lines = io.BufferedReader(file)
+        while some := lines.readlines(BLOCK_BYTES):
+            if (text := b"".join(some)).strip():
+                found = pa.json.read_json(pa.py_buffer(text), blocks).schema
+                schemas.append(pa.schema(map(_as_written, found)))
+    if not schemas:
+        raise InvalidInput("it is empty")
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return pa.json.open_json(path, blocks, pa.json.ParseOptions(explicit_schema=schema))
+
+
+def _as_written(field: pa.Field) -> pa.Field:
+    """Arrow takes text such as 2026-01-02 for a time, although it may be an id."""
+    return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+
+
+def _csv(path: Path, start: bytes, options: FileOptions) -> pa.RecordBatchReader:
+    text = start.decode(options.encoding, "ignore")
+    if "\0" in text:  # UTF-16 has these between its letters.
+        raise UnicodeError
+    delimiter = options.delimiter or ("\t" if options.format == "tsv" else None)
+    if delimiter and not (len(delimiter) == 1 and delimiter.isascii()):
+        raise InvalidInput(f"its delimiter must be one character, not {safe_repr(delimiter)}")
+    with suppress(csv.Error):
+        header = text.lstrip("\ufeff\r\n").splitlines()[:1]
+        delimiter = delimiter or csv.Sniffer().sniff("".join(header), DELIMITERS).delimiter
+    blocks = pa.csv.ReadOptions(block_size=BLOCK_BYTES, encoding=options.encoding)
+    parsing = pa.csv.ParseOptions(delimiter=delimiter or ",", newlines_in_values=True)
+    with closing(pa.csv.open_csv(path, blocks, parsing)) as reader:
+        names = reader.schema.names
+    as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with closing(pa.csv.open_csv(path, blocks, parsing, as_text)) as reader:
+            yield from map(_tidied, reader)
+
+    kinds = [list(_SPELLINGS) for _ in names]
+    for batch in batches():
+        for cells, left in zip(batch.columns, kinds, strict=True):
+            left[:] = [kind for kind in left if _all_match(cells, _SPELLINGS[kind])]
+    types = [next(iter(left), pa.string()) for left in kinds]
+    schema = pa.schema(zip(map(str.strip, names), types, strict=True))
+    return pa.RecordBatchReader.from_batches(schema, (batch.cast(schema) for batch in batches()))
+
+
+def _tidied(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """As in a file of events, cells are trimmed, empty ones are null, and blank rows are skipped."""
+    is_filled, columns = pa.repeat(False, len(batch)), []
+    for cells in map(pc.utf8_trim_whitespace, batch.columns):
+        has_text = pc.not_equal(cells, "")
+        is_filled = pc.or_(is_filled, has_text)
+        columns.append(pc.if_else(has_text, cells, None))
+    return pa.record_batch(columns, list(map(str.strip, batch.schema.names))).filter(is_filled)
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+
+def _not_text(encoding: str) -> str:
+    return f"it is not {encoding} text; pass --encoding, such as cp1252 or utf-16"
