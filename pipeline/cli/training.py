@@ -95,7 +95,7 @@ def load_queries(place: str) -> Defined:
     source, _, name = place.rpartition(":") if ":" in place else (place, "", "QUERIES")
     is_file = source.endswith(".py")
     before = list(sys.path)
-    sys.path[:0] = [str(Path(source).absolute().parent)] * is_file + [os.getcwd()]
+    sys.path[:0] = [str(Path(source).absolute().parent)] * is_file + [str(Path.cwd())]
     try:
         with redirect_stdout(sys.stderr):  # What it prints must not spoil --json.
             found = runpy.run_path(source) if is_file else vars(import_module(source))

@@ -107,7 +107,7 @@ def _csv(path: Path, start: bytes, options: FileOptions) -> pa.RecordBatchReader
 
 
 def _tidied(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """As in a file of events, cells are trimmed, empty ones are null, and blank rows are skipped."""
+    """As with events, cells are trimmed, empty ones are null, and blank rows are skipped."""
     is_filled, columns = pa.repeat(False, len(batch)), []
     for cells in map(pc.utf8_trim_whitespace, batch.columns):
         has_text = pc.not_equal(cells, "")
