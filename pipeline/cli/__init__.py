@@ -25,6 +25,7 @@ from pipeline.cli import (
     route,
     setup,
     sweep,
+    training,
     verify,
 )
 from pipeline.cli.options import Config
@@ -43,6 +44,7 @@ for command in (
     *(lists.get, lists.remove, erase.erase, inquiries.export, inquiries.explain),
     *(operating.status, operating.check, setup.config),
     sweep.sweep,
+    training.training_set,
     *(moving.dump, moving.load, moving.copy, verify.verify),
 ):
     app.command()(command)

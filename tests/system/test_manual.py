@@ -72,6 +72,6 @@ def test_every_page_setting_and_command_is_listed():
     names = [name for section in (Settings, Stream) for name in setting_names(section)]
     assert [name for name in names if not re.search(setting_pattern(name), settings)] == []
     assert [name for name in setting_names(Route) if f"`{name}`" not in routes] == []
-    names = [command.callback.__name__ for command in app.registered_commands]
+    names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
     names += [group.name for group in app.registered_groups]
     assert [name for name in names if f"| `{name}" not in commands] == []
