@@ -113,8 +113,8 @@ def _mapped(cells: pa.Array, convert: Callable[[Any], float], dtype: type) -> ND
     distinct = encoded.dictionary.to_pylist()
     if is_json:
         distinct = parse_all([text or "null" for text in distinct])
-    converted: NDArray[Any] = np.array(list(map(convert, distinct)), dtype)
-    return converted.take(encoded.indices.to_numpy())
+    found: NDArray[Any] = np.array(list(map(convert, distinct)), dtype)[encoded.indices.to_numpy()]
+    return found
 
 
 def _lists(rows: Rows, name: str) -> pa.ChunkedArray:
