@@ -83,7 +83,8 @@ def test_after_the_last_event_a_set_is_the_feature_table(full):
     labels = random_labels(30, [30])
     table, served = full.set(labels, QUERIES), full.store.feature_table(labels, QUERIES)
     assert table.schema == served.schema
-    assert table.to_pylist() == served.to_pylist()
+    for name in table.column_names:
+        assert table[name].to_pylist() == served[name].to_pylist(), name
 
 
 @pytest.mark.parametrize("memory", ["1GB", 9000, 1])
