@@ -73,7 +73,7 @@ class Buckets:
         return np.array(buckets)
 
     def _put_labels(self, name: str, number: int, labels: Labels, bucket_of: Ints) -> None:
-        ids = without_unused(pa.chunked_array([labels.entity_ids]))
+        ids = labels.entity_ids
         columns = {"row": np.arange(len(ids)), "time": labels.times, "id": ids.cast(pa.string())}
         if labels.values is not None:
             columns["values"] = labels.values

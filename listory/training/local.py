@@ -11,6 +11,7 @@ from listory.api.queries import AggregateRequest, ListRequest
 from listory.core.model import Feature
 from listory.training.buckets import Buckets
 from listory.training.coverage import warn_of
+from listory.training.filtering import without_unused
 from listory.training.job import Job
 from listory.training.kernel.answers import AsOf, Labels
 from listory.training.labels import Prepared, prepare
@@ -176,7 +177,9 @@ def _labels_at_once(job: Job) -> int:
 def _sliced(chunk: Prepared, rows: slice) -> Prepared:
     labels = {
         name: Labels(
-            one.times[rows], one.entity_ids[rows], None if one.values is None else one.values[rows]
+            one.times[rows],
+            without_unused(pa.chunked_array([one.entity_ids[rows]])),
+            None if one.values is None else one.values[rows],
         )
         for name, one in chunk.labels.items()
     }

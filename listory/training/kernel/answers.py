@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from listory.api.queries import CountRequest, ListRequest
 from listory.client.tables.columns import CheckedQuery, Output
@@ -86,10 +87,12 @@ class AsOf:
                 yield arrays, is_cut | is_via_cut
         elif isinstance(request, CountRequest):
             counted = lists.counted_codes(timeline, labels.values)
+            is_null = np.asarray(pc.is_null(labels.values))  # These have nothing to count.
             for places, scan, is_via_cut in self._scans(plan, windows, labels, request.max_scanned):
                 picked = lists.selected(scan, where, request.max_scanned)
                 counts = lists.value_counts(timeline, picked, counted[:, places])
-                yield [cells.fitted(outputs[0], pa.array(counts))], picked.is_cut | is_via_cut
+                found = cells.fitted(outputs[0], pa.array(counts, mask=is_null[places]))
+                yield [found], (picked.is_cut | is_via_cut) & ~is_null[places]
         elif (aggregation := Aggregation.of(request)).is_plain_count:
             yield _plain_counts(timeline, windows, aggregation.max_scanned, outputs, labels)
         else:
