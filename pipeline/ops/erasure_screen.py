@@ -18,6 +18,7 @@ from listory.core.held_ids import ErasureTimes, held_ids
 from listory.core.model import Entity
 from listory.engine.erased_ids import erasure_times
 from listory.engine.spellings import Spellings
+from listory.history.definitions import history_definitions
 from listory.kafka import topic_reader
 from listory.kafka.records import Record
 from listory.runtime.clock import SYSTEM_CLOCK
@@ -158,7 +159,11 @@ class Arrivals:
     ) -> Iterator[tuple[str, int]]:
         """Only these letters' times matter, so a flood from a fast clock takes no memory."""
         retried, store = self._blocking.retried, self._blocking.store
-        definitions, spellings = Definitions(retried(store.get_definitions)), Spellings(store)
+        settings, spellings = interpreter.schemas.settings, Spellings(store)
+        if settings.history:  # A feature that is in history alone may hold ids too.
+            definitions = retried(history_definitions, store, settings)
+        else:
+            definitions = Definitions(retried(store.get_definitions))
         for batch in batches(letters, LETTERS_AT_ONCE, lambda letter: letter.value):
             retried(interpreter.decoder.learn, [letter.value for letter in batch], store)
             named = [interpreter.names(letter.value, definitions).entities for letter in batch]

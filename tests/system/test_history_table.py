@@ -68,6 +68,7 @@ def check_concurrent_appends(location):
     assert len(rows) == WRITERS * APPENDS
 
 
+@pytest.mark.slow_fault
 def test_processes_append_to_a_folder_at_once(folder):
     check_concurrent_appends(str(folder))
 

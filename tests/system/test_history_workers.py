@@ -1,5 +1,6 @@
 """`listory worker --history`, by itself and within `listory dev`."""
 
+import asyncio
 import json
 import signal
 import urllib.request
@@ -12,8 +13,11 @@ from confluent_kafka import TopicPartition
 import listory
 from infra.jvm.process import free_port
 from listory.core import times
+from listory.history.table import HistoryTable
 from listory.kafka import clients
 from listory.runtime.clock import SYSTEM_CLOCK
+from pipeline.agents.dead_letters import DeadLetterWriter
+from pipeline.processing.outcome import Fault
 from tests.support.history_tables import rows_in, turn_on, values_in
 from tests.support.project import eventually
 
@@ -94,6 +98,29 @@ def test_replay_writes_history_with_each_records_arrival(kept):
     found = status_of(kept)
     assert found["history"]["streams"][0]["lag_records"] == 1
     assert "reads: no history worker is running" in "".join(found["problems"])
+
+
+def test_nothing_is_reported_saved_or_closed_until_the_table_has_it(kept, monkeypatch):
+    def refuse(*_):
+        raise listory.ConfigError("the table refuses")
+
+    kept.produce("reads", [kept.read_record("first"), kept.read_record("second")], partition=0)
+    letter = kept.records("reads")[0], Fault(0, listory.InvalidInput("mended since"), False)
+    asyncio.run(DeadLetterWriter(kept.settings, "reads").write([letter]))
+    in_ones = {"LISTORY_WORKER__BATCH_RECORDS": "1"}
+    with monkeypatch.context() as patch:
+        patch.setattr(HistoryTable, "append", refuse)
+        for command in (
+            ["backfill", "reads", "-"],
+            ["replay", "reads"],
+            ["dlq", "replay", "reads"],
+        ):
+            done = kept.run(*command, stdin=f"{HEADER}u,s,{EARLIER}", env=in_ones, status=1)
+            assert (done.stdout, "the table refuses" in done.stderr) == ("", True)
+    assert kept.run("dlq", "replay", "reads").stdout.startswith("1 repaired")
+    assert values_in(kept, READS) == ["first"]
+    kept.run("replay", "reads")
+    assert values_in(kept, READS) == ["first", "first", "second"]
 
 
 @pytest.mark.slow_fault
