@@ -36,9 +36,11 @@ def matching(timeline: Timeline, where: Mapping[str, Condition]) -> Flags:
 
 def numbers(timeline: Timeline, name: str) -> NDArray[np.float64]:
     """Return each item's field as a double, or NaN."""
-    found: NDArray[np.float64]
-    found = timeline.derived(("numbers", name), lambda: _each(timeline, name, as_double, float))
-    return found
+
+    def make() -> NDArray[np.float64]:
+        return np.asarray(_each(timeline, name, as_double, float), np.float64)
+
+    return timeline.derived(("numbers", name), make)
 
 
 def group_keys(timeline: Timeline, name: str) -> Keys:
