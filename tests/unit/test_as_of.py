@@ -31,14 +31,14 @@ from tests.support.histories import SetClock
 from tests.support.query_model import MINUTE, OWNERS, VALUES, random_entries, random_query
 
 END = times.to_micros("2026-06-01")
-FOLLOWS, TRIAL, READS, FRIEND = "user.follows", "user.follows@trial", "user.reads", "user.friend"
-LISTS = [FOLLOWS, TRIAL, READS]
+FOLLOWS, TRIAL, CLICKS, FRIEND = "user.follows", "user.follows@trial", "user.clicks", "user.friend"
+LISTS = [FOLLOWS, TRIAL, CLICKS]
 CONFIGURATION = """
 history = "history"
 lists = [
   {{ entity = "user", name = "follows", value_type = "string", ttl = "{}", value_entity = "user" }},
   {{ entity = "user", name = "follows", value_type = "string", ttl = "{}", version = "trial", isolated = true }},
-  {{ entity = "user", name = "reads", value_type = "string", ttl = "{}", identity = ["genre"], detail_entities = {{ genre = "genre" }} }},
+  {{ entity = "user", name = "clicks", value_type = "string", ttl = "{}", identity = ["genre"], detail_entities = {{ genre = "genre" }} }},
 ]
 scalars = [{{ entity = "user", name = "friend", value_type = "string", ttl = "{}", value_entity = "user" }}]
 """  # noqa: E501
@@ -62,7 +62,7 @@ def random_events(chance, features, change_count):
         row = make_row(features[FRIEND], chance.choice(VALUES), at)
         changes.append((Add(features[FRIEND], chance.choice(OWNERS), [row]), at))
     for _ in range(change_count):
-        removal = random_removal(chance, ["follows", "follows@trial", "reads", "friend"], 0.15)
+        removal = random_removal(chance, ["follows", "follows@trial", "clicks", "friend"], 0.15)
         changes.append((Removal(*removal, is_change=True), removal[2]))
     changes += chance.sample(changes, 30)
     delays = [None, -MINUTE, 0, MINUTE, 9 * MINUTE]
@@ -81,7 +81,7 @@ def random_removal(chance, names, share_of_clears):
 
 def random_requests(chance):
     requests = [
-        Removal(*random_removal(chance, ["follows", "reads", "friend"], 0.2)) for _ in "abcd"
+        Removal(*random_removal(chance, ["follows", "clicks", "friend"], 0.2)) for _ in "abcd"
     ]
     erased = [("user", chance.choice(OWNERS)), ("user", "d"), ("genre", "noir")]
     return requests + [Removal(*one, END - chance.randrange(30, 60) * MINUTE) for one in erased]
@@ -91,7 +91,7 @@ def is_forgotten(add, row, requests):
     """A scalar that holds an erased id still hides older values, so the store is left to blank it."""
     feature = add.feature
     held = {("user", row.value[1:-1])} if feature.key == FOLLOWS else set()
-    if feature.key == READS and '"genre":"noir"' in row.details:
+    if feature.key == CLICKS and '"genre":"noir"' in row.details:
         held.add(("genre", "noir"))
     for one in (request for request in requests if row.timestamp <= request.at):
         is_own = (one.entity, one.entity_id) == ("user", add.entity_id)
@@ -103,10 +103,17 @@ def is_forgotten(add, row, requests):
 
 
 def random_queries(chance):
-    queries, types = {"scalar": ScalarQuery(FRIEND, Column("user"))}, {}
-    for name in map("q{}".format, range(31)):
+    """Chance alone seldom gives the first few, each of which the kernel has its own way for."""
+    user, types = Column("user"), {}
+    queries = {
+        "scalar": ScalarQuery(FRIEND, user),
+        "feed": ListQuery(LISTS, user, via=TRIAL, limit=30),
+        "delayed": AggregateQuery(FOLLOWS, user, until="7m", windows=["5m", "all"]),
+        "fixed": AggregateQuery(CLICKS, user, since=END - 50 * MINUTE, until=END - 20 * MINUTE),
+    }
+    for name in map("q{}".format, range(28)):
         query = random_query(chance, LISTS, [*LISTS, FRIEND], END)
-        query = queries[name] = replace(query, entity_ids=Column("user"))
+        query = queries[name] = replace(query, entity_ids=user)
         if isinstance(query, CountQuery):
             queries[name] = replace(query, values=Column("candidate"))
         elif isinstance(query, ListQuery) and query.details:
