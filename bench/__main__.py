@@ -28,6 +28,7 @@ from bench import (
     relational,
     removals,
     report,
+    training,
 )
 from bench.measure import Tables
 from bench.stage import PEER_NAMES, Plan, Stage
@@ -48,8 +49,12 @@ SUITES: dict[str, Callable[[Stage], Tables]] = {
     "relational": relational.run,
     "erasure": erasure.run,
 }
-CLUSTER = "cluster"  # It starts servers of its own, so it runs last, when the others have stopped.
-NAMES = [*SUITES, CLUSTER]
+# These need no servers or start their own, so they run last, when the others' have stopped.
+ALONE: dict[str, Callable[[Path, Plan], Tables]] = {
+    "training": training.run,
+    "cluster": cluster.run,
+}
+NAMES = [*SUITES, *ALONE]
 QUICK_SCALE = 0.2
 
 
@@ -141,16 +146,17 @@ def run(options: argparse.Namespace, plan: Plan) -> None:
         folder = Path(scratch)
         if options.against:
             plan = replace(plan, baseline=baseline.checkout(options.against, folder))
-        if names := [name for name in dict.fromkeys(chosen) if name != CLUSTER]:
+        if names := [name for name in dict.fromkeys(chosen) if name in SUITES]:
             (access.adopt if options.servers else access.clear)()
             with given_or_started(options.servers, folder, options.scylla) as servers:
                 context["servers"] = servers.description
                 Stage(servers, folder, plan).check_servers()
                 for name in names:
                     attempt(name, partial(_on_stage, name, servers, folder, plan))
-        if CLUSTER in chosen:
-            access.clear()
-            attempt(CLUSTER, partial(cluster.run, folder / CLUSTER, plan))
+        for name, suite in ALONE.items():
+            if name in chosen:
+                access.clear()
+                attempt(name, partial(suite, folder / name, plan))
     report.show(tables, options.out)
     if failed:
         sys.exit(f"These suites failed: {', '.join(failed)}.")

@@ -63,6 +63,8 @@ CANDIDATES = "Three windows of counts for the candidates"
 FETCH, COUNT, CACHED = "fetch", "count", "cached "
 # Each is a way to count, the way that it must beat, and by how many times.
 COUNT_GOALS = (COUNT, FETCH, 5), (CACHED + COUNT, FETCH, 25), (CACHED + COUNT, CACHED + FETCH, 25)
+TRAINING, STREAMED = "Each label's last 50 items", "A streamed training set"
+RANGE_JOIN, ASOF_JOIN = "DuckDB, range join", "DuckDB, window and ASOF join"
 _PACKED = "Quix Streams, packed"
 GOALS = [
     _rate("Ingest against Quix Streams, single reads", SINGLE, "Quix Streams", 4, 5),
@@ -100,6 +102,7 @@ for _work, _share in (("Ingest", 0.75), ("HTTP reads", 0.9)):
         ),
     ]
 LONG_LIST_RATIO, WORKER_MB, VISIBLE_MS = 1.5, 250, 100
+RANGE_JOIN_RATIO, ASOF_JOIN_RATIO, STREAMED_RATIO, STREAMED_MB = 3, 1.5, 12, 2000
 SCAN_MEMORY_RATIO = 1.25  # Bounded caches may still be filling in the smaller run.
 
 
@@ -124,6 +127,7 @@ def verdicts(tables: Tables) -> Iterator[dict[str, object]]:
             percent = figures["core_percent"] * max(1, FOLLOWED_RATE / rate)
             yield verdict(f"{FOLLOWING}, {name}, % of a core", percent, FOLLOWING_PERCENT, True)
     yield from _of_counts(tables.get(CANDIDATES, {}))
+    yield from _of_training(tables)
     if lengths := tables.get("The newest 50 items"):
         shortest, *_, longest = (name for name in lengths if name.startswith("of "))
         ratio = lengths[longest]["p50_ms"] / lengths[shortest]["p50_ms"]
@@ -144,6 +148,20 @@ def _of_counts(table: dict[str, Figures]) -> Iterator[dict[str, object]]:
         for ours, theirs, least in COUNT_GOALS:
             ratio = table[f"{place}: {theirs}"]["p50_ms"] / table[f"{place}: {ours}"]["p50_ms"]
             yield verdict(f"{place}: a {ours} against a {theirs}", ratio, least, False)
+
+
+def _of_training(tables: Tables) -> Iterator[dict[str, object]]:
+    if table := tables.get(TRAINING):
+        ours, ranged, asof = (table[name]["seconds"] for name in ("Listory", RANGE_JOIN, ASOF_JOIN))
+        name = "A training set's speed against a range join's"
+        yield verdict(name, ranged / ours, RANGE_JOIN_RATIO, False)
+        name = "Its time against a window and ASOF join's"
+        yield verdict(name, ours / asof, ASOF_JOIN_RATIO, True)
+    if table := tables.get(STREAMED):
+        few, many = table.values()
+        name = "The time to stream ten times the labels and events"
+        yield verdict(name, many["seconds"] / few["seconds"], STREAMED_RATIO, True)
+        yield verdict("The peak MB of that stream", many["peak_mb"], STREAMED_MB, True)
 
 
 def markdown(tables: Tables) -> str:

@@ -52,6 +52,7 @@ def test_the_reads_suite_judges_both_drivers(project, servers):
         ("freshness", 1, 4),
         ("operations", 2, 0),
         ("growth", 2, 2),
+        ("training", 2, 4),
         ("cluster", 1, 0),
     ],
 )
@@ -114,6 +115,16 @@ def test_a_cached_count_is_judged_against_both_fetches():
     table = {f"SQLite, HTTP: {way}": {"p50_ms": ms} for way, ms in times.items()}
     found = [(one["found"], one["met"]) for one in report.verdicts({report.CANDIDATES: table})]
     assert found == [(4, False), (100, True), (20, False)]
+
+
+def test_a_training_set_is_judged_against_both_joins_and_at_ten_times_the_size():
+    joins = {"Listory": 2, report.RANGE_JOIN: 5, report.ASOF_JOIN: 4}
+    tables = {
+        report.TRAINING: {name: {"seconds": seconds} for name, seconds in joins.items()},
+        report.STREAMED: {"few": {"seconds": 2}, "many": {"seconds": 22, "peak_mb": 2001}},
+    }
+    found = [(one["found"], one["met"]) for one in report.verdicts(tables)]
+    assert found == [(2.5, False), (0.5, True), (11, True), (2001, False)]
 
 
 def test_a_wrong_count_stops_the_aggregates_suite():
