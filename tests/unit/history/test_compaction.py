@@ -10,11 +10,13 @@ from datetime import timedelta
 from functools import partial
 from uuid import UUID
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
 
+import listory
 from infra.project import eventually
 from listory.core import keys
 from listory.core.changes import Add, make_row
@@ -361,3 +363,27 @@ def test_a_commit_whose_answer_was_lost_keeps_its_files(kept, monkeypatch, has_l
     if not has_landed:
         sent[0]()
     assert kept.rows() == LEFT
+
+
+@pytest.mark.filterwarnings("ignore:.*(history|erased entity)")
+def test_a_compaction_changes_no_training_set(kept):
+    events = kept.random_events(6, 150)
+    kept.write(*events[:100], arrived=12)
+    kept.write(*events[40:70], to_store=False)
+    kept.write(*events[60:], arrived=8, to_store=False)
+    users, user = ["ada", "bob", "cy", "di", "ed", "flo"], listory.Column("user")
+    labels = pa.table({"user": users * 22, "at": [at(n) for n in range(22) for _ in users]})
+    queries = {
+        "follows": listory.ListQuery(FOLLOWS, user),
+        "trial": listory.ListQuery(TRIAL, user),
+        "seen": listory.ListQuery(SEEN, user, details=True),
+        "mentor": listory.ScalarQuery(MENTOR, user),
+    }
+
+    def sets():
+        build = partial(listory.training_set, time_unit="us", config=kept.folder / "listory.toml")
+        return [build(labels, queries, "at", as_served=one).to_pydict() for one in (False, True)]
+
+    before, report = sets(), kept.compact()
+    assert all([report.removed, report.duplicates, *(any(before[1][name]) for name in queries)])
+    assert sets() == before
