@@ -94,5 +94,5 @@ def _mixed(numbers: NDArray[Any]) -> NDArray[Any]:
     """This is SplitMix64's last step, which maps no two numbers to one."""
     numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)
-    numbers ^= numbers >> 31
-    return numbers
+    mixed: NDArray[Any] = numbers ^ (numbers >> 31)
+    return mixed
