@@ -88,7 +88,7 @@ def random_requests(chance):
 
 
 def is_forgotten(add, row, requests):
-    """A scalar that holds an erased id still hides older values, so the store is left to blank it."""
+    """A scalar that holds an erased id hides older values, so the store is left to blank it."""
     feature = add.feature
     held = {("user", row.value[1:-1])} if feature.key == FOLLOWS else set()
     if feature.key == CLICKS and '"genre":"noir"' in row.details:
@@ -132,7 +132,7 @@ async def opened(url, features, clock):
 
 
 def due_times(events, as_served):
-    """As served, a change counts from when the first of its duplicates reached Kafka, if any did."""
+    """As served, a change counts from when the first of its duplicates reached Kafka."""
     rows = [
         (Add(one.change.feature, one.change.entity_id, [row]), one)
         if isinstance(one.change, Add)
