@@ -80,3 +80,4 @@ def test_history_only_needs_history(project):
     project.run("apply", "--store-only")
     refusal = project.refuses("backfill", "reads", "-", "--history-only", stdin=HEADER)
     assert "history is off" in refusal
+    assert "history is off" in project.refuses("history", "wait")

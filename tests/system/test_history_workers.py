@@ -46,8 +46,8 @@ def fetched(port, path):
     return ""
 
 
+@pytest.mark.slow_fault
 def test_dev_keeps_history_and_a_wait_includes_it(project):
-    assert "history is off" in project.refuses("history", "wait")
     turn_on(project)
     project.serve("dev")
     rows = f"{HEADER}u,secret,{EARLIER}\nu,old,2013-01-01"
