@@ -7,7 +7,6 @@ from typing import Self
 
 import pyarrow as pa
 
-from listory.api.queries import AggregateRequest, ListRequest
 from listory.core.model import Feature
 from listory.training.buckets import Buckets
 from listory.training.coverage import warn_of
@@ -17,11 +16,11 @@ from listory.training.kernel.answers import AsOf, Labels
 from listory.training.labels import Prepared, prepare
 from listory.training.progress import Progress
 from listory.training.reach import cost_of, joined, only_of, reached, usual_ids
+from listory.training.sizing import Parts, Sizing
 from listory.training.snapshot import Compacted
 from listory.training.sources import Source, regrouped
 
 FEW_LABELS = 100_000  # Up to this many, only the rows of the entities that they reach are kept.
-CELLS_AT_ONCE = 8_000_000  # A batch holds up to this many values, timestamps and the like.
 ATTEMPTS = 3
 
 
@@ -45,6 +44,7 @@ class TrainingBatches(Iterator[pa.RecordBatch]):
         self.warnings: list[str] = []
         self._times: list[int] = []  # These are the earliest and the latest.
         self._progress = Progress(progress)
+        self._sizing = Sizing()
         first = list(islice(source.chunks, 2))
         # All of history is read before any answer, so a compaction costs only a fresh start.
         for attempts_left in reversed(range(ATTEMPTS)):
@@ -53,7 +53,8 @@ class TrainingBatches(Iterator[pa.RecordBatch]):
                 self.schema: pa.Schema = self._job.schema(source.schema)
                 head = prepare(self._job, first[0] if first else source.schema.empty_table())
                 is_few = len(first) < 2 and len(head.rows) <= FEW_LABELS
-                self._history = _load(self._job, head if is_few else None, memory, self._progress)
+                parts = _scan(self._job, head if is_few else None, self._progress)
+                self._history = _load(self._job, self._sizing.watch(parts), memory, self._progress)
                 break
             except Compacted:
                 if not attempts_left:
@@ -82,7 +83,7 @@ class TrainingBatches(Iterator[pa.RecordBatch]):
             return pa.concat_tables(list(self._tables) or [self.schema.empty_table()])
 
     def _prepared(self, head: Prepared, rest: Iterable[pa.Table]) -> Iterator[Prepared]:
-        step = _labels_at_once(self._job)
+        step = self._sizing.labels_at_once(self._job)
         later = (prepare(self._job, chunk, self.rows + self.dropped) for chunk in rest)
         for chunk in chain([head], later):
             self.rows += len(chunk.rows)
@@ -128,10 +129,7 @@ class _InMemory:
         return joined(self.parts.pop(feature))
 
 
-def _load(job: Job, few: Prepared | None, memory: int, progress: Progress) -> _InMemory | Buckets:
-    parts = _scan(job, few)
-    total = None if few else sum(map(job.snapshot.count, job.features))
-    parts = progress.track(parts, "Reading history", total, lambda part: len(part[1]))
+def _load(job: Job, parts: Parts, memory: int, progress: Progress) -> _InMemory | Buckets:
     held, cost = _InMemory(job), 0
     for feature, rows in parts:
         held.parts[feature].append(rows)
@@ -150,7 +148,7 @@ def _load(job: Job, few: Prepared | None, memory: int, progress: Progress) -> _I
     return buckets
 
 
-def _scan(job: Job, few: Prepared | None) -> Iterator[tuple[Feature, pa.Table]]:
+def _scan(job: Job, few: Prepared | None, progress: Progress) -> Parts:
     def scan(feature: Feature, ids: pa.Array | None) -> Iterator[pa.Table]:
         parts = job.snapshot.scan(feature, job.unread_columns(feature))
         return parts if ids is None else only_of(parts, ids)
@@ -159,19 +157,9 @@ def _scan(job: Job, few: Prepared | None) -> Iterator[tuple[Feature, pa.Table]]:
     if few:
         own = {name: usual_ids(one.entity_ids).distinct for name, one in few.labels.items()}
         wanted |= reached(job.queries, {name: ids.drop_null() for name, ids in own.items()}, scan)
-    return ((feature, rows) for feature, ids in wanted.items() for rows in scan(feature, ids))
-
-
-def _labels_at_once(job: Job) -> int:
-    cells = 16
-    for name, (request, _, _) in job.queries.items():
-        each = 1
-        if isinstance(request, ListRequest):
-            each = int(request.limit)
-        elif isinstance(request, AggregateRequest) and request.group_by is not None:
-            each = request.top
-        cells += each * len(job.outputs[name])
-    return max(1, CELLS_AT_ONCE // cells)
+    found = ((feature, rows) for feature, ids in wanted.items() for rows in scan(feature, ids))
+    total = None if few else sum(map(job.snapshot.count, job.features))
+    return progress.track(found, "Reading history", total, lambda part: len(part[1]))
 
 
 def _sliced(chunk: Prepared, rows: slice) -> Prepared:

@@ -20,10 +20,11 @@ from pipeline.files.text import DELIMITERS
 
 BLOCK_BYTES = 4 * limits.MIB  # No row may be longer. Arrow reads some 32 blocks ahead.
 _START_BYTES = 4000
+_FRACTION = r"(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})"
 # A column takes the first type that all of its cells match. Digits that start with 0 are an id.
 _SPELLINGS = {
     pa.int64(): r"^(0|-?[1-9][0-9]{0,17})$",
-    pa.float64(): r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})?$",
+    pa.float64(): rf"^-?(NaN|nan|inf|(0|[1-9][0-9]{{0,14}}){_FRACTION}?)$",
     pa.bool_(): r"^(?i:true|false)$",
 }
 

@@ -17,7 +17,7 @@ from listory import AggregateQuery, Channel, Column, CountQuery, ListQuery, Scal
 from listory.config import load_settings
 from listory.core.times import to_micros
 from listory.stores import configured_store
-from listory.training import local, sources
+from listory.training import local, sizing, sources
 from listory.training.job import Job
 from listory.training.snapshot import Snapshot
 from tests.support.past import FILMS, FOLLOWS, FRIENDS, PLAN, POSTS, a_past, day
@@ -92,13 +92,21 @@ def test_batches_and_buckets_change_nothing(full, monkeypatch, memory):
     labels = random_labels(60, range(22))
     whole = full.set(labels, QUERIES)
     monkeypatch.setattr(sources, "CHUNK_ROWS", 35)
-    monkeypatch.setattr(local, "CELLS_AT_ONCE", 10_000)
+    monkeypatch.setattr(sizing, "BATCH_BYTES", 400_000)
     batches = full.batches(labels, QUERIES, memory=memory, batch_size=16)
     parts = list(batches)
     assert pa.Table.from_batches(parts, batches.schema) == whole
     assert [len(part) for part in parts] == [16, 16, 16, len(whole) - 48]
     assert (batches.rows, batches.dropped) == (len(whole), 60 - len(whole))
     assert batches.dropped > 0
+
+
+def test_long_values_make_for_fewer_rows_in_a_batch(past, monkeypatch):
+    monkeypatch.setattr(sizing, "BATCH_BYTES", 100_000)
+    past.add(*((POSTS, "a", "x" * 2000, number) for number in range(5)))
+    batches = list(past.batches({"at": [day(9)] * 30}, {"q": ListQuery(POSTS, ["a"], limit=5)}))
+    assert sum(map(len, batches)) == 30
+    assert 10_000 < max(batch.nbytes for batch in batches) < 100_000
 
 
 def test_a_few_labels_get_what_they_would_among_many(full):
