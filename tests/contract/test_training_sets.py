@@ -87,7 +87,7 @@ def test_after_the_last_event_a_set_is_the_feature_table(full):
         assert table[name].to_pylist() == served[name].to_pylist(), name
 
 
-@pytest.mark.parametrize("memory", ["1GB", 9000, 1])
+@pytest.mark.parametrize("memory", ["1GB", 9000, pytest.param(1, marks=pytest.mark.slow_fault)])
 def test_batches_and_buckets_change_nothing(full, monkeypatch, memory):
     labels = random_labels(60, range(22))
     whole = full.set(labels, QUERIES)

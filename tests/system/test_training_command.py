@@ -96,5 +96,16 @@ def test_a_failure_is_one_line_and_leaves_the_older_file(
     assert (out.read_text(), sorted(tmp_path.iterdir())) == ("older", [labels, out])
 
 
+@pytest.mark.slow_fault
+def test_history_may_be_in_a_bucket(folder, tmp_path, s3_location, monkeypatch):
+    monkeypatch.setenv("LISTORY_HISTORY", s3_location)
+    with a_past(tmp_path) as past:
+        past.add((FILMS, "0104257", 5, 1))
+        past.add((FILMS, "9", 6, 1))
+    ran = run(folder, "a.csv", out := tmp_path / "set.parquet", "--config", past.config)
+    assert ran.returncode == 0, ran.stderr
+    assert pq.read_table(out)["seen"].to_pylist() == [[5], [6], []]
+
+
 def test_the_labels_are_never_replaced(folder):
     assert "would replace" in run(folder, "a.parquet", "./a.parquet").stderr
