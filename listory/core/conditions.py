@@ -18,6 +18,7 @@ from typing import Any
 
 from listory.core import bounds, limits, times
 from listory.core.errors import InvalidInput
+from listory.core.floats import as_written, narrowed
 from listory.core.text import safe_repr, suggest
 from listory.core.values import checked_text
 
@@ -100,6 +101,30 @@ class Condition:
         if self.exists is not None:
             tests.append(lambda value: (value is not None) == self.exists)
         return tests
+
+
+class StoredCondition(Condition):
+    """A condition on what an item holds, of which no schema says what it was.
+
+    A number with a fraction equals the constant that it is the 32-bit float of, as in a route.
+    """
+
+    def __init__(self, given: object) -> None:
+        super().__init__(given)
+        self._written = {
+            held: one
+            for one in (*self.one_of, *self.none_of, *self.bounds.values())
+            # A constant with more digits than such a float keeps is meant exactly.
+            if type(one) is float and (held := narrowed(one)) % 1 and as_written(held) == one
+        }
+
+    def __call__(self, value: object) -> bool:
+        if type(value) is float:
+            value = self._written.get(value, value)
+        for test in self._tests:  # noqa: SIM110 - A generator would double the cost of a row.
+            if not test(value):
+                return False
+        return True
 
 
 def as_number(value: object) -> Number | None:

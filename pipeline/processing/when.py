@@ -2,9 +2,7 @@
 
 import logging
 import math
-import struct
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, time
 from typing import Any
 from uuid import UUID
@@ -15,6 +13,7 @@ from listory.config.routes import When, named_in
 from listory.core import times
 from listory.core.conditions import Condition, Constant, as_time
 from listory.core.errors import InvalidInput
+from listory.core.floats import as_written
 from listory.core.text import safe_repr
 from listory.core.times import TimeUnit
 from listory.formats.base import FieldType, Frame, OutOfRangeValue, Schema, Use
@@ -23,7 +22,6 @@ from pipeline.processing.defaults import default_check
 log = logging.getLogger(__name__)
 
 _EQUALS: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
-_FLOAT = struct.Struct("f")
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
@@ -177,22 +175,12 @@ def _converter(types: list[FieldType]) -> Callable[[Any], Any]:
         if kind is float:
             if not math.isfinite(value):  # Details leave such a number out, too.
                 return None
-            return _as_written(value) if has_32_bits else value
+            return as_written(value) if has_32_bits else value
         if kind is OutOfRangeValue:
             return _as_moment(value, "s") if is_date else value.raw
         return str(value) if kind is UUID or kind is time else value
 
     return convert
-
-
-def _as_written(number: float) -> float:
-    """The shortest decimal that gives this 32-bit float, which holds 4.1 as 4.0999999."""
-    with suppress(OverflowError):
-        for digits in range(6, 10):
-            short = float(f"{number:.{digits}g}")
-            if _FLOAT.unpack(_FLOAT.pack(short))[0] == number:
-                return short
-    return number
 
 
 def _as_moment(value: Any, unit: TimeUnit) -> Any:

@@ -10,7 +10,7 @@ import msgspec
 from listory.api.queries import AggregateRequest, ScanRequest
 from listory.core import bounds, keys
 from listory.core.changes import Row
-from listory.core.conditions import Condition
+from listory.core.conditions import Condition, StoredCondition
 from listory.core.errors import InvalidInput
 from listory.core.keys import Span
 from listory.core.text import safe_repr
@@ -101,10 +101,10 @@ def _window_names(request: ScanRequest) -> list[tuple[str, str]]:
 
 
 def _conditions(request: ScanRequest) -> dict[str, Condition]:
-    conditions = {}
+    conditions: dict[str, Condition] = {}
     for name, given in request.where.items():
         try:
-            conditions[name] = Condition(msgspec.to_builtins(given))
+            conditions[name] = StoredCondition(msgspec.to_builtins(given))
         except InvalidInput as error:
             raise InvalidInput(f"where {safe_repr(name)}: {error}", error.reason) from None
     return conditions
