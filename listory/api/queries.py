@@ -11,6 +11,7 @@ from listory.api.pages import LIMIT_SCHEMA, SINCE, UNTIL, checked_limit
 from listory.core import limits
 from listory.core.conditions import Constant
 from listory.core.errors import InvalidInput
+from listory.core.field_names import ITEM_FOR_EACH, check_field_name
 from listory.core.model import Feature
 from listory.core.text import safe_repr
 from listory.core.values import checked_text
@@ -216,6 +217,7 @@ def _within_limits(request: QueryRequest) -> QueryRequest:
     for name, query in request.queries.items():
         if not isinstance(query, ScalarRequest):
             _check_names(query, name)
+            _check_fields(query, f"query {safe_repr(name)}")
             if query.via is None:  # Only this very object is left out as the default.
                 query.via_limit = limits.VIA_LISTS
         if isinstance(query, ListRequest):
@@ -234,6 +236,16 @@ def _check_names(query: ScanRequest, query_name: str) -> None:
         names += [("group_by", query.group_by or ""), *(("ops: an op", op) for op in query.ops)]
     for what, name in names:
         checked_text(name, limits.QUERY_NAME_BYTES, f"query {safe_repr(query_name)}: {what}")
+
+
+def _check_fields(query: ScanRequest, place: str) -> None:
+    for name in query.where:
+        check_field_name(name, f"{place}: where", "an array's bare name tests its elements")
+    if isinstance(query, AggregateRequest):
+        advice = f"{ITEM_FOR_EACH}, and use $value"
+        check_field_name(query.group_by or "", f"{place}: group_by", advice)
+        for op in query.ops:
+            check_field_name(op.partition(":")[2], f"{place}: ops", advice)
 
 
 def _bad_query(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, get_
 
 from listory.core.conditions import as_number
 from listory.core.errors import ConfigError, InvalidInput
+from listory.core.field_names import ITEM_FOR_EACH, check_field_name
 from listory.core.text import safe_repr
 
 if TYPE_CHECKING:
@@ -157,6 +158,8 @@ def named_channels(given: Channels | None) -> dict[str, Channel]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         pairs = list(given.items() if isinstance(given, Mapping) else _bare(given))
         if all(isinstance(name, str) and isinstance(one, Channel) for name, one in pairs):
+            for name, _ in pairs:
+                check_field_name(name, "channels", ITEM_FOR_EACH)
             return dict(pairs)
     raise InvalidInput(
         'channels is a list of details, or a dict such as {"rating": listory.Channel(fill=-1)}'

@@ -54,6 +54,10 @@ class Condition:
         self.exists = _from_numpy(table.get("exists"))
         if "exists" in table and type(self.exists) is not bool:
             raise InvalidInput(f"exists is true or false, not {safe_repr(self.exists)}")
+        self._wanted = [_comparison(name, bound) for name, bound in self.bounds.items()]
+        if self.one_of:
+            self._wanted.append(_membership(self.one_of))
+        self._is_excluded = _membership(self.none_of) if self.none_of else None
         self._tests = self._make_tests()
 
     def __call__(self, value: object) -> bool:
@@ -92,11 +96,8 @@ class Condition:
         return None
 
     def _make_tests(self) -> list[Test]:
-        tests = [_comparison(name, bound) for name, bound in self.bounds.items()]
-        if self.one_of:
-            tests.append(_membership(self.one_of))
-        if self.none_of:
-            is_excluded = _membership(self.none_of)
+        tests = list(self._wanted)
+        if is_excluded := self._is_excluded:
             tests.append(lambda value: not is_excluded(value))
         if self.exists is not None:
             tests.append(lambda value: (value is not None) == self.exists)
@@ -107,6 +108,7 @@ class StoredCondition(Condition):
     """A condition on what an item holds, of which no schema says what it was.
 
     A number with a fraction equals the constant that it is the 32-bit float of, as in a route.
+    An array passes if one element is as wanted, and none is excluded.
     """
 
     def __init__(self, given: object) -> None:
@@ -121,10 +123,18 @@ class StoredCondition(Condition):
     def __call__(self, value: object) -> bool:
         if type(value) is float:
             value = self._written.get(value, value)
+        elif type(value) is list:
+            return self._holds_for_array(value)
         for test in self._tests:  # noqa: SIM110 - A generator would double the cost of a row.
             if not test(value):
                 return False
         return True
+
+    def _holds_for_array(self, array: list[object]) -> bool:
+        elements = [self._written.get(one, one) if type(one) is float else one for one in array]
+        if self.exists is False or (self._is_excluded and any(map(self._is_excluded, elements))):
+            return False
+        return not self._wanted or any(all(test(one) for test in self._wanted) for one in elements)
 
 
 def as_number(value: object) -> Number | None:

@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from listory import Item, ListQuery
-from listory.core.conditions import StoredCondition
+from listory import AggregateQuery, InvalidInput, Item, ListQuery
+from listory.core.conditions import Condition, StoredCondition
 from tests.support.routes import ADD, Rig, record
-from tests.support.small_world import ANYTHING, ago, small_world
+from tests.support.small_world import ANYTHING, HISTORY, ago, small_world
 
 
 @pytest.fixture(params=["store", "http"])
@@ -60,3 +60,41 @@ def test_where_agrees_with_a_route_about_a_float(tmp_path, operator):
         tested = Rig(tmp_path, schemas, f"{add}when = {{ r = {{ {operator} = {number} }} }}")
         matches = bool(tested.ours(value="v", r=number))
         assert StoredCondition({operator: number})(json.loads(stored)["r"]) == matches
+
+
+async def test_an_array_passes_if_an_element_does_and_none_is_excluded(world):
+    details = [["crime", "drama"], ["crime"], [], "drama", None, [1, 9], [float(np.float32(4.1))]]
+    for condition, places in [
+        ("drama", [0, 3]),
+        (["drama", 9], [0, 3, 5]),
+        ({"not": "drama"}, [1, 2, 4, 5, 6]),
+        ({"gte": 4.1, "lt": 5}, [6]),
+        ({"gt": 0, "not": 1}, [6]),
+        ({"exists": True, "not": "crime"}, [2, 3, 5, 6]),
+        ({"exists": False}, [4]),
+    ]:
+        assert await chosen(world, details, condition) == places
+
+
+def test_a_route_s_condition_still_takes_an_array_whole():
+    assert not Condition("drama")(["drama"])
+    assert Condition({"not": "drama"})(["drama"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"where": {"genres[]": "drama"}}, "'q': where: 'genres.*bare name"),
+        ({"where": {"cast[].name": "x"}}, "where: .*only routes take"),
+        ({"group_by": "genres[]"}, r"group_by: .*a list of its own.*\$value"),
+        ({"ops": ["count", "distinct:genres[]"]}, "ops: .*a list of its own"),
+    ],
+)
+async def test_a_name_that_could_match_nothing_is_refused(world, options, message):
+    with pytest.raises(InvalidInput, match=message):
+        await world.client.query({"q": AggregateQuery(HISTORY, ["ada"], **options)})
+
+
+async def test_so_is_such_a_channel(world):
+    with pytest.raises(InvalidInput, match=r"channels: .*only routes take"):
+        await world.client.get_arrays(HISTORY, ["ada"], 2, channels=["genres[]"])
