@@ -159,7 +159,7 @@ def named_channels(given: Channels | None) -> dict[str, Channel]:
         pairs = list(given.items() if isinstance(given, Mapping) else _bare(given))
         if all(isinstance(name, str) and isinstance(one, Channel) for name, one in pairs):
             for name, _ in pairs:
-                check_field_name(name, "channels", ITEM_FOR_EACH)
+                check_field_name(name, "channels", ITEM_FOR_EACH, COLUMNS)
             return dict(pairs)
     raise InvalidInput(
         'channels is a list of details, or a dict such as {"rating": listory.Channel(fill=-1)}'

@@ -86,6 +86,9 @@ def test_a_route_s_condition_still_takes_an_array_whole():
     [
         ({"where": {"genres[]": "drama"}}, "'q': where: 'genres.*bare name"),
         ({"where": {"cast[].name": "x"}}, "where: .*only routes take"),
+        ({"where": {"$timestamp": {"gt": 1}}}, r"where: '\$timestamp' is not .* or \$value$"),
+        ({"group_by": "$feature"}, r"group_by: '\$feature' is not supported"),
+        ({"ops": ["distinct:$entity_id"]}, r"ops: '\$entity_id' is not supported"),
         ({"group_by": "genres[]"}, r"group_by: .*a list of its own.*\$value"),
         ({"ops": ["count", "distinct:genres[]"]}, "ops: .*a list of its own"),
     ],
@@ -98,3 +101,5 @@ async def test_a_name_that_could_match_nothing_is_refused(world, options, messag
 async def test_so_is_such_a_channel(world):
     with pytest.raises(InvalidInput, match=r"channels: .*only routes take"):
         await world.client.get_arrays(HISTORY, ["ada"], 2, channels=["genres[]"])
+    with pytest.raises(InvalidInput, match=r"or \$value or \$feature or \$entity_id"):
+        await world.client.get_arrays(HISTORY, ["ada"], 2, channels=["$timestamp"])
