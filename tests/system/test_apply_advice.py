@@ -28,10 +28,19 @@ def feature(name, more="", route=None):
     return text
 
 
+def labelled(more, first, second):
+    route = 'value = "kind"\ndetails = {{ act = {{ const = {} }}, n = {{ const = {} }} }}\n'
+    again = '[[streams.likes.routes]]\nfeature = "user.acts"\nentity_id = "user_id"\n'
+    return feature("acts", more, route.format(*first)) + again + route.format(*second)
+
+
 @pytest.mark.parametrize(
     ("added", "expected"),
     [
         ("", []),
+        (labelled("", (1, 1), (2, 2)), ['to keep both, declare identity = ["act"]']),
+        (labelled('identity = ["n"]', (1, 1), (2, 1.0)), ['identity = ["n", "act"]']),
+        (labelled('identity = ["act"]', (1, 1), (2, 2)), []),
         (
             feature("saved", route='value = "story_id"'),
             ["the values of user.saved, though story_id is the entity id of a route to story.r"],

@@ -14,7 +14,7 @@ from listory.formats.stream_schemas import StreamSchemas
 from listory.stores.base import Store
 from pipeline.ops import history
 from pipeline.ops.advice import Advice
-from pipeline.ops.apply import evolution, format_version, omissions, route_history
+from pipeline.ops.apply import collisions, evolution, format_version, omissions, route_history
 from pipeline.ops.cluster import cluster_for
 from pipeline.ops.steps import Step
 from pipeline.processing.route_checks import check_routes
@@ -49,7 +49,8 @@ async def plan(settings: Settings, store: Store, *, store_only: bool = False) ->
     steps += await history.steps(settings)
     if not store_only:
         steps += await asyncio.to_thread(cluster_for(settings).topic_steps)
-    return [*steps, *map(Advice.of, omissions.warnings(settings, await store.get_definitions()))]
+    omitted = omissions.warnings(settings, await store.get_definitions())
+    return [*steps, *map(Advice.of, [*omitted, *collisions.warnings(settings)])]
 
 
 async def _table_steps(store: Store, catalog: Catalog) -> list[Step]:
