@@ -24,6 +24,16 @@ name = "friends"
 ttl = "never"
 value_entity = "member"
 detail_entities = { club = "club" }
+
+[[lists]]
+entity = "seat"
+name = "likes"
+ttl = "never"
+
+[[streams.likes.routes]]
+feature = "seat.likes"
+entity_id = ["kind", "user_id"]
+value = "kind"
 """
 
 
@@ -232,3 +242,10 @@ def test_strict_fails_on_a_mistyped_id(dev, store):
         "What remains of user 'spelt'"
         in dev.run("erase", "user", "spelt", "--wait", "--strict").stdout
     )
+
+
+def test_features_under_composite_ids_are_named_as_left(dev, impatient):
+    line = "seat.likes is kept under composite ids, of which user_id is a part, until you erase"
+    for options in (["--verify"], ["--verify", "--store-only"], ["--wait"]):
+        assert line in dev.run("erase", "user", "314", *options).stdout
+    assert "composite" not in dev.run("erase", "story", "314", "--verify", "--store-only").stdout

@@ -10,6 +10,7 @@ Place = Literal[
     "own_items",
     "others_items",
     "declarations",
+    "composite_ids",
     "unswept_list",
     "notes",
     "markers",

@@ -65,8 +65,11 @@ class Inquiry:
         self, entity: str, ids: Iterable[str], rate: int | None, on_rows: OnRows
     ) -> Verification:
         """The ids are gone through twice. Kafka comes first, so that no scan is wasted."""
+        joined = remains.under_composite_ids(self._settings, entity)
         if self._store_only:
-            return self._blocking.run(self._privacy.verify(entity, ids, rate, on_rows))
+            result = self._blocking.run(self._privacy.verify(entity, ids, rate, on_rows))
+            result.not_checked += joined
+            return result
         self._definitions().check_entity(entity)
         letters = letter_holdings(self._settings, self._blocking, entity, ids)
         topics = remains.in_topics(self._settings)
@@ -75,6 +78,7 @@ class Inquiry:
         result.warnings = self.doubts()
         result.is_clean = not result.held
         result.not_checked = [*topics, *receipts.BEYOND_THE_TABLES, *self._history.not_searched]
+        result.not_checked += joined
         return result
 
     def export(
@@ -84,7 +88,9 @@ class Inquiry:
         if not self._store_only:
             self._definitions().check_entity(entity)
             found = letter_notes(self._settings, self._blocking, entity, stored_id(entity_id))
-            extra = {"dead_letters": found, "not_searched": remains.in_topics(self._settings)}
+            joined = remains.under_composite_ids(self._settings, entity)
+            unseen = [*remains.in_topics(self._settings), *joined]
+            extra = {"dead_letters": found, "not_searched": unseen}
         work = self._privacy.export(entity, entity_id, file, rate, on_rows, extra)
         return self._blocking.run(work)
 

@@ -40,7 +40,24 @@ def after_erasure(
     cached = in_caches(settings, definitions.covered(entity))
     in_kafka = [*in_topics(settings), *in_letters]
     in_history = [history.KEPT, history.VERSIONS] if settings.history else []
-    return [*in_tables, *cached, *in_kafka, *receipts.BEYOND_THE_TABLES, *in_history]
+    joined = under_composite_ids(settings, entity)
+    return [*in_tables, *joined, *cached, *in_kafka, *receipts.BEYOND_THE_TABLES, *in_history]
+
+
+def under_composite_ids(settings: Settings, entity: str) -> list[Remainder]:
+    """A joined id is an id of its own, so nothing that is asked about one part reaches it."""
+    routes = [route for stream in settings.streams.values() for route in stream.routes]
+    paths = {
+        one.entity_id for one in routes if one.entity == entity and isinstance(one.entity_id, str)
+    }
+    found = []
+    for route in routes:
+        shared = [part for part in route.id_parts if part in paths]
+        if shared and len(route.id_parts) > 1 and not route.removes:
+            what = f"{route.feature} is kept under composite ids, of which {shared[0]} is a part"
+            until = f"until you erase each such {route.entity} by its whole id"
+            found.append(Remainder("composite_ids", what, until, route.feature))
+    return list(dict.fromkeys(found))
 
 
 def in_topics(settings: Settings) -> list[Remainder]:
