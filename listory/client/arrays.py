@@ -189,6 +189,11 @@ def value_id(value: Any, vocabulary: Vocabulary | None, unknown_id: int | None) 
         found = None if isinstance(value, list | dict) else vocabulary.get(value)
     if found is None and (found := unknown_id) is None:
         raise InvalidInput(f"{safe_repr(value)} is not in the vocabulary; pass an unknown_id")
+    if vocabulary is None and isinstance(found, str):
+        raise InvalidInput(
+            f"{safe_repr(found)} is text, and arrays hold integer ids; pass a vocabulary: a dict "
+            "of values and their ids, or vocabulary=int for text of digits"
+        )
     if not _is_int64(found):
         raise InvalidInput(f"{safe_repr(found)} is not a 64-bit integer; see `vocabulary`")
     return int(found)

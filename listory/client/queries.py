@@ -40,8 +40,8 @@ class _Query:
     def __post_init__(self) -> None:
         # A generator would run out at a retry.
         for name in vars(self).keys() & _LISTED:
-            if not (name in _LISTED[:2] and isinstance(getattr(self, name), Column)):
-                object.__setattr__(self, name, listed(getattr(self, name), name))
+            convert = _listed_or_column if name in _LISTED[:2] else listed
+            object.__setattr__(self, name, convert(getattr(self, name), name))
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,25 @@ def listed(things: Iterable[T] | Column, what: str) -> list[T]:
     if isinstance(things, str | bytes | Mapping) or not isinstance(things, Iterable):
         raise InvalidInput(f"{what} must be a list, not {safe_repr(things)}")
     return list(things)
+
+
+def _listed_or_column(given: Iterable[T] | Column, what: str) -> list[T] | Column:
+    if isinstance(given, Column):
+        return given
+    if isinstance(given, str):
+        text = safe_repr(given)
+        raise InvalidInput(
+            f"{what} must be a list, not {text}; write [{text}], or for a table's column, "
+            f"Column({text})"
+        )
+    things = listed(given, what)
+    if Column in map(type, things):
+        column = next(one for one in things if isinstance(one, Column))
+        advice = "" if len(things) == 1 else "; for a composite id, add a joined column to the rows"
+        raise InvalidInput(
+            f"{what} takes Column({safe_repr(column.name)}) by itself, not in a list{advice}"
+        )
+    return things
 
 
 def candidates_of(query: Query) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from listory.config.section import Duration, Section
+from listory.config.section import Duration, Listed, Section
 from listory.core.model import NEVER, Feature, Kind, feature_key
 from listory.core.values import ValueType
 
@@ -21,7 +21,7 @@ class ListSettings(Section):
     value_type: ValueType | None = None
     value_entity: str | None = None
     detail_entities: dict[str, str] = {}
-    identity: tuple[str, ...] = ()
+    identity: Annotated[tuple[str, ...], Listed] = ()
     description: str = ""
     isolated: bool = False
     filling: bool = False

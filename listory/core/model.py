@@ -151,6 +151,8 @@ def _detail_entities(given: object) -> dict[str, str]:
 
 
 def _identity(given: object) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = [given]
     if not isinstance(given, list | tuple | set | frozenset):
         raise InvalidInput(
             f'identity is a list of details\' names, such as ["action"], not {safe_repr(given)}'

@@ -20,6 +20,8 @@ from listory.core.text import safe_repr
 
 ValueType = Literal["string", "integer"]
 _DIGITS = re.compile(r"-?[0-9]{1,4000}")
+# These go by name, since their libraries and the client cannot be imported here.
+_COLUMN_TYPES = {"Column", "Series", "ndarray", "ChunkedArray"}
 _quoted = json.encoder.encode_basestring
 _encode = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
@@ -42,7 +44,16 @@ def composite_id(first: object, second: object, /, *others: object) -> str:
     Colons join them. A backslash goes before each colon or backslash within a part, so different
     parts never give the same id.
     """
-    parts = map(stored_id, (first, second, *others))
+    given = first, second, *others
+    try:
+        parts = list(map(stored_id, given))
+    except InvalidInput:
+        if _COLUMN_TYPES.isdisjoint(type(part).__name__ for part in given):
+            raise
+        raise InvalidInput(
+            "composite_id joins the parts of one id, not columns; call it for each row to build "
+            "a joined column, and name that in Column"
+        ) from None
     return stored_id(":".join(part.replace("\\", "\\\\").replace(":", "\\:") for part in parts))
 
 

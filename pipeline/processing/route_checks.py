@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from listory.config import Route, Stream
-from listory.config.paths import TYPE
+from listory.config.paths import EACH, TYPE
 from listory.config.routes import Const, named_in, paths_in
-from listory.core.conditions import Condition, Constant, as_number, as_time
+from listory.core.conditions import Condition, Constant, as_number, as_time, as_toml
 from listory.core.definitions import Definitions
 from listory.core.errors import ConfigError, InvalidInput
 from listory.core.model import split_key
@@ -18,6 +18,7 @@ from listory.formats.base import FieldType, Schema, describe_types
 from pipeline.processing.routes import BoundRoute
 from pipeline.processing.when import may_be
 
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _TIME_OF_DAY = re.compile(r"[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{6})?")
 
 
@@ -58,7 +59,9 @@ def _problems(
     bound: BoundRoute, stream: Stream, known: Definitions, schemas: Sequence[Schema]
 ) -> Iterator[str]:
     route = bound.route
-    yield from filter(None, (getter.problem for getter in bound.getters.values()))
+    for path, getter in bound.getters.items():
+        if getter.problem:
+            yield getter.problem + _other_meaning(path, route, getter.problem)
     types = {
         path: [t for t in getter.types if t.kind != "null"]
         for path, getter in bound.getters.items()
@@ -78,6 +81,22 @@ def _problems(
         for bound_value in when.bounds.values() if isinstance(when, Condition) else ():
             yield from _comparison_problems(path, bound_value, types[path], unit)
     yield from (f"when: {one.problem}" for one in bound.unrelated)
+
+
+def _other_meaning(path: str, route: Route, problem: str) -> str:
+    """Text that names no field may have been meant as a template, or as itself."""
+    if path == route.entity_id and (":" in path or _PLACEHOLDER.search(path)):
+        parts = _PLACEHOLDER.findall(path) or path.split(":")
+        shown = as_toml(parts) if len(parts) > 1 else f'[{{ const = "prefix" }}, {as_toml(parts)}]'
+        return f"; for a composite id, list its parts, as in entity_id = {shown}"
+    if "." in path or EACH in path:
+        return ""
+    is_misspelt = "did you mean" in problem
+    if path in route.details.values() or (
+        path in (route.value, *route.id_parts) and not is_misspelt
+    ):
+        return f"; for this very text, write {as_toml({'const': path})}"
+    return ""
 
 
 def _value_problems(

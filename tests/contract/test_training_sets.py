@@ -266,7 +266,7 @@ def test_padded_arrays_are_those_of_get_arrays(full, order, padding):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("feed", {}, "is not a 64-bit integer; see `vocabulary`"),
+        ("feed", {}, "is text, and arrays hold integer ids"),
         ("feed", {"vocabulary": {}}, "is not in the vocabulary; pass an unknown_id"),
         ("liked", {"channels": ["stars"]}, "channel 'stars': it needs a query with details=True"),
         ("seen", {"channels": ["genre"]}, "channel 'genre': .* give the channel a vocabulary"),

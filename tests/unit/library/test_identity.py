@@ -44,7 +44,7 @@ def test_a_key_ends_in_the_hash_of_the_named_details(details, text):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"identity": "action"}, "identity is a list of details' names"),
+        ({"identity": 7}, "identity is a list of details' names"),
         ({"identity": [7]}, "a name in identity is text, not 7"),
         ({"identity": [""]}, "a name in identity is empty"),
         ({"identity": ["a", "a"]}, "identity names 'a' twice"),
