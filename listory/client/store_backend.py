@@ -1,8 +1,9 @@
 """A client's backend on a store: an engine in the client's own process."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from itertools import repeat
 from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
@@ -15,7 +16,7 @@ from listory.api.responses import (
     Response,
     ScalarResponse,
 )
-from listory.client.queries import Query, candidates_of, to_request
+from listory.client.queries import AggregateQuery, Query, candidates_of, to_request
 from listory.client.results import (
     AggregateResult,
     CountResult,
@@ -71,8 +72,11 @@ class StoreBackend:
         responses = await self._engine.query(to_request(queries, deadline_ms))
         results = Results()
         for name, query in queries.items():
-            candidates = candidates_of(query)
-            results[name] = [_to_result(response, candidates) for response in responses[name]]
+            if isinstance(query, AggregateQuery):
+                results[name] = _to_aggregates(responses[name], query.group_by is not None)
+            else:
+                candidates = candidates_of(query)
+                results[name] = [_to_result(response, candidates) for response in responses[name]]
         return results
 
 
@@ -102,6 +106,24 @@ def store_backend(
         history=history_for(settings, store, retry),
     )
     return StoreBackend(engine)
+
+
+def _to_aggregates(responses: list[Response], is_grouped: bool) -> list[Result]:
+    """One call of the parser for all of them costs far less than one for each."""
+    found = [one for one in responses if isinstance(one, AggregateResponse)]
+    windows = _parse_each([one.windows for one in found])
+    groups = _parse_each([one.groups for one in found]) if is_grouped else repeat(None)
+    return [
+        AggregateResult(next(windows), one.truncated, next(groups))
+        if isinstance(one, AggregateResponse)
+        else _to_result(one, [])
+        for one in responses
+    ]
+
+
+def _parse_each(stored: list[Any]) -> Iterator[Any]:
+    parsed: list[Any] = json.loads(b"[%b]" % b",".join(stored))
+    return iter(parsed)
 
 
 def _to_result(response: Response, candidates: list[Any]) -> Result:

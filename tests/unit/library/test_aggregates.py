@@ -144,6 +144,21 @@ async def test_a_list_that_cannot_be_counted_costs_only_itself(rig):
     assert results["q"][1].windows == {"all": {"count": 1}}
 
 
+async def test_results_that_are_parsed_together_stay_with_their_lists(rig, monkeypatch):
+    monkeypatch.setattr(limits, "AGGREGATE_BYTES", 5000)
+    for owner, items in [("one", 1), ("many", 100), ("two", 2)]:
+        await rig.add(STORIES, owner, range(items))
+    query = AggregateQuery(STORIES, ["one", "many", "two", "one"], group_by="$value")
+    one, many, two, again = (await rig.client.query({"q": query}))["q"]
+    assert many == Failure("too_large")
+    assert [(r.windows["all"]["count"], len(r.groups["all"])) for r in (one, two)] == [
+        (1, 1),
+        (2, 2),
+    ]
+    assert again == one
+    assert again.windows is not one.windows
+
+
 async def test_a_list_that_is_slow_to_count_costs_only_itself(rig):
     """The loop's clock jumps to half of the deadline, and then past it."""
     await rig.add(STORIES, "s", [1])
