@@ -13,6 +13,7 @@ import msgspec
 from listory.api.responses import AggregateResponse, ErrorResponse
 from listory.core import bounds, keys, limits, times
 from listory.core.changes import Row
+from listory.core.errors import Unavailable
 from listory.core.keys import Span
 from listory.core.uuids import ID_LENGTHS
 from listory.engine.cache import Cache
@@ -196,7 +197,12 @@ class AggregateReader:
             return {}
         edges = sorted({*counted, *self._lows.values()}, reverse=True)
         slices = [Span(low, high) for high, low in pairwise(edges) if low >= counted.low]
-        found = await self._store.count_items(self._feature.key, countable, slices, consistent)
+        try:
+            found = await self._store.count_items(self._feature.key, countable, slices, consistent)
+        except Unavailable:
+            if len(entity_ids) > 1:  # Each list is then tried alone.
+                raise
+            return {}  # A long list's count may time out, where a scan's pages do not.
         return {one: Tally(edges, [of_slice.get(one) for of_slice in found]) for one in countable}
 
     def _tallied(self, tally: Tally) -> _Result:

@@ -66,6 +66,10 @@ class Rig:
         self.calls[name] += 1
         if name == "count_items" and "broken" in arguments[1]:
             raise listory.StoreError("too many tombstones")
+        if name == "count_items" and "long" in arguments[1]:
+            raise listory.Unavailable("the read timed out")
+        if name in ("count_items", "get_items") and "down" in arguments[1]:
+            raise listory.Unavailable("no replica answers")
         if name == "count_items" and "huge" in arguments[1]:
             self.calls["held"] += 1
             await self.release.wait()
@@ -157,6 +161,16 @@ async def test_results_that_are_parsed_together_stay_with_their_lists(rig, monke
     ]
     assert again == one
     assert again.windows is not one.windows
+
+
+async def test_a_list_whose_count_times_out_is_scanned(rig):
+    await rig.add(READERS, "long", [1] * 10 + [120] * 10_000)
+    await rig.add(READERS, "s", [1])
+    results = await rig.client.query({"q": replace(VIEWS, entity_ids=["long", "s", "down"])})
+    long, short, down = results["q"]
+    assert long == listory.AggregateResult({"1h": {"count": 10}, "all": {"count": 10_010}}, False)
+    assert (short.windows["all"], down) == ({"count": 1}, Failure("unavailable"))
+    assert rig.rows_read == 10_010
 
 
 async def test_a_list_that_is_slow_to_count_costs_only_itself(rig):
