@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from listory.client.tables.columns import CheckedQuery
 from listory.core.model import Feature
 from listory.core.values import parse_all
+from listory.engine.meaning.merging import named_id
 from listory.history.arrays import Coded
 from listory.training.filtering import kept_rows
 from listory.training.job import via_of
@@ -59,7 +60,7 @@ def reached(
         if via := via_of(query):
             add(via, owners)
             values = union(Coded.of(rows["value"]).distinct for rows in scan(via, owners))
-            named = [str(one) for one in parse_all(values.to_pylist()) if type(one) in (str, int)]
+            named = list(filter(None, map(named_id, parse_all(values.to_pylist()))))
             owners = usual_ids(pa.array(named, _NO_IDS.type)).distinct
         for feature in query.features:
             add(feature, owners)

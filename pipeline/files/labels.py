@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -60,17 +62,33 @@ def _json_lines(path: Path, start: bytes) -> pa.RecordBatchReader:
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
         raise InvalidInput("it is a JSON array, not JSON Lines; try jq -c '.[]'")
     blocks = pa.json.ReadOptions(block_size=BLOCK_BYTES)
-    schemas = []
+    schemas, first_line = [], 1
     with pa.input_stream(path) as file:
         lines = io.BufferedReader(file)
         while some := lines.readlines(BLOCK_BYTES):
-            if (text := b"".join(some)).strip():
-                found = pa.json.read_json(pa.py_buffer(text), blocks).schema
-                schemas.append(pa.schema(map(_as_written, found)))
+            if any(map(bytes.strip, some)):
+                schemas.append(_schema_of(some, first_line, blocks))
+            first_line += len(some)
     if not schemas:
         raise InvalidInput("it is empty")
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     return pa.json.open_json(path, blocks, pa.json.ParseOptions(explicit_schema=schema))
+
+
+def _schema_of(lines: list[bytes], first_line: int, blocks: pa.json.ReadOptions) -> pa.Schema:
+    """Arrow seldom says where a fault is, so the shortest start that fails is searched for."""
+
+    def read(count: int) -> pa.Schema | pa.ArrowInvalid:
+        try:
+            return pa.json.read_json(pa.py_buffer(b"".join(lines[:count])), blocks).schema
+        except pa.ArrowInvalid as error:
+            return error
+
+    if isinstance(found := read(len(lines)), pa.Schema):
+        return pa.schema(map(_as_written, found))
+    good = bisect_left(range(len(lines)), True, key=lambda at: isinstance(read(at + 1), Exception))
+    cause = re.sub(r" in row [0-9]+$", "", str(found))
+    raise InvalidInput(f"line {first_line + good}: {cause}")
 
 
 def _as_written(field: pa.Field) -> pa.Field:

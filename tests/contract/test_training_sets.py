@@ -5,6 +5,7 @@ import pickle
 import random
 import tempfile
 from contextlib import aclosing
+from uuid import UUID
 
 import psutil
 import pyarrow as pa
@@ -16,6 +17,7 @@ import listory
 from listory import AggregateQuery, Channel, Column, CountQuery, ListQuery, ScalarQuery
 from listory.config import load_settings
 from listory.core.times import to_micros
+from listory.core.uuids import in_base64
 from listory.stores import configured_store
 from listory.training import local, sizing, sources
 from listory.training.job import Job
@@ -99,6 +101,13 @@ def test_batches_and_buckets_change_nothing(full, monkeypatch, memory):
     assert [len(part) for part in parts] == [16, 16, 16, len(whole) - 48]
     assert (batches.rows, batches.dropped) == (len(whole), 60 - len(whole))
     assert batches.dropped > 0
+
+
+def test_a_uuids_spellings_share_a_bucket(past):
+    ids = [UUID(int=0xABC + number) for number in range(6)]
+    past.add(*((FILMS, in_base64(one), number, 1) for number, one in enumerate(ids)))
+    labels = {"user": [str(one).upper() for one in ids], "at": [day(2)] * 6}
+    assert past.set(labels, SEEN, memory=1)["seen"].to_pylist() == [[one] for one in range(6)]
 
 
 def test_long_values_make_for_fewer_rows_in_a_batch(past, monkeypatch):

@@ -79,6 +79,7 @@ def test_the_summary_is_for_people_and_the_queries_may_be_a_module(folder, tmp_p
         (b"user,at\nu,1704240000", None, "1704240000 is a time with no unit"),
         (b"user,at\nu,2024-01-03,extra", None, "Expected 2 columns, got 3"),
         (b"user,at\n\xe9,2024-01-03", None, "it is not utf-8 text; pass --encoding"),
+        (b'{"user": "u"}\n\n{"user": 7}\n{}', None, "line 3: JSON parse error: Column("),
         (b"", None, "cannot read"),
         (b'[{"user": "u"}]', None, "it is a JSON array"),
         (CSV.encode(), "broken.py", "broken.py, line 2: NameError"),
