@@ -64,6 +64,16 @@ class Publisher:
                     f"{timeout_seconds:g} s; {self._broker.no_worker_advice(stream)}"
                 )
 
+    def wait_for_store(self, stream: str, timeout_seconds: float = WAIT_SECONDS) -> None:
+        """Block until the store has all that the stream's topic holds now."""
+        ends = self._ends(self.settings.stream(stream).topic)
+        group = self.settings.group(stream)
+        if not self._is_committed_in_time(stream, group, ends, timeout_seconds):
+            raise Unavailable(
+                f"no worker has handled any of {stream} for {timeout_seconds:g} s; "
+                + self._broker.no_worker_advice(stream)
+            )
+
     def wait_for_history(self, stream: str, timeout_seconds: float = WAIT_SECONDS) -> None:
         """Block until history has all that the stream's topic holds now, whoever published it."""
         ends = self._ends(self.settings.stream(stream).topic)

@@ -24,6 +24,7 @@ from pipeline.cli import (
     recovery,
     route,
     setup,
+    skew,
     sweep,
     training,
     verify,
@@ -44,7 +45,7 @@ for command in (
     *(lists.get, lists.remove, erase.erase, inquiries.export, inquiries.explain),
     *(operating.status, operating.check, setup.config),
     sweep.sweep,
-    training.training_set,
+    *(training.training_set, skew.skew),
     *(moving.dump, moving.load, moving.copy, verify.verify),
 ):
     app.command()(command)

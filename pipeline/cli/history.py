@@ -64,7 +64,7 @@ def compact(
             job.run(), "rows read", lambda: so_far.rows_read + so_far.rows_reread
         )
 
-    report = _run(run)
+    report = run_on_history(run)
     if as_json:
         output.as_json(asdict(report))
     else:
@@ -95,7 +95,7 @@ def seed(
         job = Seeding(settings, store, rate, restart)
         return await output.with_progress(job.run(), "rows read", lambda: job.report.read)
 
-    report = _run(run)
+    report = run_on_history(run)
     if as_json:
         output.as_json(asdict(report))
         return
@@ -144,7 +144,7 @@ def rebuild(
             job = Rebuilding(settings, store, features or (), rate, old)
             return await output.with_progress(job.run(), "rows read", lambda: job.report.read)
 
-    report = _run(run)
+    report = run_on_history(run)
     if not markers_from:
         report.warnings.append(DROPPED_REQUESTS)
     if as_json:
@@ -175,7 +175,7 @@ def wait(
     output.say("History has caught up.")
 
 
-def _run(job: Callable[["Settings", "Store"], Awaitable[T]]) -> T:
+def run_on_history(job: Callable[["Settings", "Store"], Awaitable[T]]) -> T:
     from listory.config.history import required
     from listory.engine.probe import probe_reads
 

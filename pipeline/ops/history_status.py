@@ -70,6 +70,14 @@ def wait_for_workers(settings: Settings, names: Sequence[str], timeout_seconds: 
         publisher.wait_for_history(name, gathering + timeout_seconds)
 
 
+def wait_for_both_groups(settings: Settings, names: Sequence[str], timeout_seconds: float) -> None:
+    """Return once the store has it all too."""
+    publisher = Publisher(settings)
+    for name in names:
+        publisher.wait_for_store(name, timeout_seconds)
+    wait_for_workers(settings, names, timeout_seconds)
+
+
 def _group(settings: Settings, name: str) -> GroupStatus:
     with closing(LagMeter(settings, name, settings.history_group(name))) as meter:
         partitions = meter.lags(meter.positions())

@@ -39,14 +39,14 @@ async def sample(
                 if key in (first.key, second.key):
                     found[entity_id] = found.get(entity_id, False) or key == first.key
             if len(found) > 2 * size:
-                found = _lowest(found, size)
+                found = lowest(found, size)
             on_rows(len(page.rows))
         if len(found) >= size:
             break
-    return Sample(_lowest(found, size), is_everything=len(found) < size)
+    return Sample(lowest(found, size), is_everything=len(found) < size)
 
 
-def _lowest(found: dict[str, bool], size: int) -> dict[str, bool]:
+def lowest(found: dict[str, bool], size: int) -> dict[str, bool]:
     def rank(entity_id: str) -> bytes:
         return hashlib.blake2s(entity_id.encode()).digest()
 

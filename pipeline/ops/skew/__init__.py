@@ -1,0 +1,1 @@
+"""`listory skew`: whether a training set as of now would get what the store serves."""
