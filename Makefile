@@ -50,7 +50,7 @@ $(VENV)/.install: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Listory needs Python 3.11 or later; try: make PYTHON=python3.12")'
 	@echo "Installing Listory into $(VENV) (once)..."
 	@$(PYTHON) -m venv $(VENV)
-	@$(INSTALL) -e .
+	@$(INSTALL) -e '.[history]'
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.install
