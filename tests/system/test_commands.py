@@ -116,6 +116,7 @@ def test_the_demo_takes_a_file_and_ignores_the_settings_around_it(project):
     shown = project.run("demo", "reads.csv", env=env).stdout
     assert "2 items  0104257, 42" in shown
     assert "0104257 stays gone" in shown
+    assert "['42']\n   The read of 0104257 is gone from training sets too" in shown
     assert not list(project.folder.glob("*.db"))
 
 

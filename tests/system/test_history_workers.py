@@ -58,6 +58,11 @@ def test_dev_keeps_history_and_a_wait_includes_it(project):
         project, "kind", "feature", "entity_id", "value"
     )
     assert all(arrived_at > EARLIER for (arrived_at,) in rows_in(project, "arrived_at"))
+    with listory.connect(project.settings.store) as store:
+        store.add_list_items(READS, "u", [listory.Item("direct")])
+    skew = project.run("skew", "--feature", READS, "--json", status=1)
+    (found,) = json.loads(skew.stdout)["features"]
+    assert (found["verdict"], found["only_in_store"]) == ("skew", 1)
 
 
 def test_a_killed_worker_loses_nothing(kept):

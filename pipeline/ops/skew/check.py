@@ -162,7 +162,7 @@ class SkewCheck:
 
 def _causes(feature: Feature, result: FeatureSkew, obstacle: str | None) -> list[str]:
     causes = [
-        (obstacle, f"it may only be lag, as the workers were not seen to catch up: {obstacle}"),
+        (obstacle, f"it may only be lag, as the workers were not seen to catch up ({obstacle})"),
         (feature.filling, "it is still filling"),
         (result.only_in_store, HISTORY_LACKS),
         (result.only_in_history, STORE_LACKS.format(key=feature.key)),

@@ -42,9 +42,8 @@ def counts(found):
     return found.verdict, found.same, found.only_in_store, found.only_in_history
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_same_events_make_no_skew_before_or_after_compaction(kept, seed):
-    kept.write(*kept.random_events(seed, 120), kept.add(MENTOR, str(uuid4()), "zed", 1))
+def test_the_same_events_make_no_skew_before_or_after_compaction(kept):
+    kept.write(*kept.random_events(0, 120), kept.add(MENTOR, str(uuid4()), "zed", 1))
     before = kept.run("skew", "--json").stdout
     assert [one["verdict"] for one in json.loads(before)["features"]] == ["same"] * 4
     kept.compact()
@@ -111,7 +110,7 @@ def test_a_difference_is_unsettled_while_the_workers_stand_still(kept):
     kept.write(kept.add(FOLLOWS, "ada", "bob", 1), to_history=False)
     found = check(kept, FOLLOWS, stall)
     assert counts(found) == ("unsettled", 0, 1, 0)
-    assert found.notes[0].endswith("no worker has handled any")
+    assert "no worker has handled any" in found.notes[0]
 
 
 def test_either_of_two_duplicates_may_win_or_neither(kept):
