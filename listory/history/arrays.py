@@ -58,6 +58,14 @@ class Coded(NamedTuple):
         places = np.cumsum(is_used, dtype=np.int32) - 1
         return type(self)(places[self.codes], self.distinct.filter(is_used))
 
+    def is_null(self) -> Flags:
+        is_null: Flags = self.distinct.is_null().to_numpy(zero_copy_only=False)
+        return is_null[self.codes]
+
+    def nulled(self, rows: Flags) -> Self:
+        """Return it with null in these rows."""
+        return self.of(pa.DictionaryArray.from_arrays(self.codes, self.distinct, mask=rows))
+
     def mapped(self, convert: Callable[[Any], str | None]) -> Self:
         """Return it with each value converted. Values that become alike share a code."""
         new = self.of(pa.array(map(convert, self.distinct.to_pylist()), pa.large_string()))
@@ -121,6 +129,7 @@ def first_at_least(times: Ints, low: Ints, high: Ints, wanted: Ints) -> Ints:
     """Search many sorted ranges at once, for the first place in each whose time is not less."""
     low, sizes = low.astype(np.int64), high - low
     searching = np.flatnonzero(sizes)
+    searching = searching[times[low[searching]] < wanted[searching]]
     base, size, target = low[searching], sizes[searching], wanted[searching]
     while len(searching):
         for _ in range(3):  # Dropping those that have ended costs more than a step does.

@@ -237,3 +237,53 @@ def test_searching_many_ranges_equals_searching_each():
     wanted = chance.integers(-1, 302, 2000)
     expected = np.clip(np.searchsorted(numbers, wanted), low, high)
     assert first_at_least(numbers, low, high, wanted).tolist() == expected.tolist()
+
+
+def set_of(tmp_path, query, adds, requests=(), **options):
+    """Each add has a feature, value, minute, details and minute of arrival. The label is at 50."""
+    (tmp_path / "listory.toml").write_text(CONFIGURATION.format(*["never"] * 4))
+    settings, rows = load_settings(tmp_path / "listory.toml"), RowBuilder()
+    for key, value, minute, details, arrival in adds:
+        feature = settings.declared.by_key[key]
+        row = make_row(feature, value, END + minute * MINUTE, details)
+        rows.add([Add(feature, "a", [row])], END + arrival * MINUTE)
+    for request in requests:
+        rows.remove(request)
+    with listory.connect(settings.store) as store:
+        store.create_list("user.any", ttl="never")
+    table = HistoryTable(settings.history)
+    table.create()
+    table.append(rows.table())
+    labels = pa.table({"at": [END + 50 * MINUTE]})
+    return listory.training_set(
+        labels, {"q": query}, "at", time_unit="us", config=settings, **options
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("erased", ["bob", "cy"])
+def test_a_scalar_s_erased_id_is_a_blank_that_leaves_no_trace(tmp_path, erased):
+    """It wins a tie, as it does once a compaction has made it a blank."""
+    adds = [(FRIEND, "di", 0, None, 0), (FRIEND, "bob", 1, None, 1), (FRIEND, "cy", 1, None, 1)]
+    erasure, types = (
+        Removal("user", erased, END + 9 * MINUTE),
+        {"q": pa.dictionary(pa.int32(), pa.string())},
+    )
+    found = set_of(tmp_path, ScalarQuery(FRIEND, ["a"]), adds, [erasure], types=types)
+    assert found["q"].to_pylist() == [None]
+    assert erased not in found["q"].chunk(0).dictionary.to_pylist()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_as_served_shows_the_details_of_the_duplicate_that_arrived_first(tmp_path):
+    adds = [(FOLLOWS, "b", 1, {"p": 1}, 100), (FOLLOWS, "b", 1, {"p": 9}, 2)]
+    found = set_of(tmp_path, ListQuery(FOLLOWS, ["a"], details=True), adds, as_served=True)
+    assert found["q_details"].to_pylist() == [[{"p": 9}]]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_conditions_read_arrays_and_short_floats_as_they_do_online(tmp_path):
+    details = {"genres": ["noir", "drama"], "rating": float(np.float32(4.1))}
+    adds = [(FOLLOWS, "b", 1, details, 1), (FOLLOWS, "c", 1, {"genres": ["noir"], "rating": 5}, 1)]
+    query = ListQuery(FOLLOWS, ["a"], where={"genres": "drama", "rating": {"gte": 4.1}})
+    assert set_of(tmp_path, query, adds)["q"].to_pylist() == [["b"]]

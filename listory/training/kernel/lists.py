@@ -128,9 +128,7 @@ def followed(
     ids = via.derived(
         "ids", lambda: via.items.values.mapped(lambda text: text and named_id(json.loads(text)))
     )
-    is_id = via.derived(
-        "is_id", lambda: ids.distinct.is_valid().to_numpy(zero_copy_only=False)[ids.codes]
-    )
+    is_id = via.derived("is_id", lambda: ~ids.is_null())
     named = via.derived(("lists", target), lambda: target.lists_of(ids))
     if via.features[0].kind == "scalar":
         picked = latest(via, times, lists)

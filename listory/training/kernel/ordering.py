@@ -12,10 +12,13 @@ from listory.history.arrays import Coded, Flags, Ints, order_by
 from listory.history.items import Items
 
 
-def list_order(items: Items, features: Sequence[Feature], places: Ints) -> tuple[Ints, Flags]:
+def list_order(
+    items: Items, features: Sequence[Feature], places: Ints, arrivals: Ints | None = None
+) -> tuple[Ints, Flags]:
     """Return the order by entity and then key, and which items in it repeat the one before.
 
     `places` says which of the features each item is from. They are in the order of their keys.
+    Of duplicates, the one with the earliest of the `arrivals` comes first.
     """
     order = order_by(items.entity_ids.codes, items.times)
     is_tied = _repeats([items.entity_ids.codes[order], items.times[order]])
@@ -29,7 +32,8 @@ def list_order(items: Items, features: Sequence[Feature], places: Ints) -> tuple
             *tie_breakers(tied, features, places[rows]),
         ]
         # The details come last, so that every runner keeps the same one of two duplicates.
-        within: Ints = np.lexsort([tied.details.ranks(), *sort_keys[::-1]])
+        last_keys = [tied.details.ranks(), *([] if arrivals is None else [arrivals[rows]])]
+        within: Ints = np.lexsort([*last_keys, *sort_keys[::-1]])
         order[among] = rows[within]
         is_repeat[among] = _repeats([one[within] for one in sort_keys])
     return order, is_repeat

@@ -1,6 +1,7 @@
 """Every entity's list through all of time: its items in order, and when each was in it."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar, cast
 
@@ -16,6 +17,8 @@ from listory.history.requests import Requests
 from listory.training.kernel.ordering import list_order, tie_breakers
 
 T = TypeVar("T")
+
+_QUICKER_IN_ARROW = 16  # Arrow looks ids up this much faster, but hashes all known ones each time.
 
 
 class Timeline:
@@ -56,19 +59,19 @@ class Timeline:
         is_kept = (items.times >= oldest) & ~requests.own(feature, items)
         if feature.kind == "list":
             is_kept &= ~requests.held(feature, items)
+        else:  # Such a value becomes a blank, which is never there and yet hides every older one.
+            items = replace(items, values=items.values.nulled(requests.held(feature, items)))
         if not is_kept.all():
             items, arrivals = items.take(is_kept), _take(arrivals, is_kept)
         places = np.zeros(len(items), np.int8)
-        order, is_repeat = list_order(items, [feature], places)
+        order, is_repeat = list_order(items, [feature], places, arrivals)
         items, after = items.take(order[~is_repeat]).compacted(), None
-        if arrivals is not None and len(items):
-            earliest = np.minimum.reduceat(arrivals[order], np.flatnonzero(~is_repeat))
+        if arrivals is not None:
+            earliest = arrivals[order[~is_repeat]]
             after = np.where(earliest == NEVER, items.times, np.maximum(earliest, items.times))
         until = Removals(changes, as_served).first_cover(items) if changes.num_rows else None
-        if feature.kind == "scalar":  # A blank is never there, and yet hides every older value.
-            is_null = items.values.distinct.is_null().to_numpy(zero_copy_only=False)
-            is_blank = requests.held(feature, items) | is_null[items.values.codes]
-            until = np.where(is_blank, -1, NEVER if until is None else until)
+        if feature.kind == "scalar":
+            until = np.where(items.values.is_null(), -1, NEVER if until is None else until)
         return cls([feature], items, places[: len(items)], after, until)
 
     @classmethod
@@ -101,8 +104,11 @@ class Timeline:
 
     def lists_of(self, entity_ids: Coded) -> Ints:
         """Return each id's place in `starts`."""
-        usual, known = entity_ids.as_usual_ids(), self._lists_by_id
-        found = [known.get(one, len(known)) for one in usual.distinct.to_pylist()]
+        usual, known = entity_ids.as_usual_ids(), self.items.entity_ids.distinct
+        if len(known) <= _QUICKER_IN_ARROW * len(usual.distinct):
+            places = usual.places_in(known)
+            return np.where(places < 0, len(known), places)
+        found = [self._lists_by_id.get(one, len(known)) for one in usual.distinct.to_pylist()]
         return np.array(found, np.int64)[usual.codes]
 
     def is_there(self, rows: Ints, at: Ints) -> Flags:
