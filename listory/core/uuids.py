@@ -7,13 +7,13 @@ from uuid import UUID
 ID_LENGTHS = 36, 24  # A UUID is this long as text or base64, so no other id needs a look.
 VALUE_LENGTHS = 38, 26
 _TEXT = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.ASCII | re.IGNORECASE)
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{21}[AQgw]==")
+BASE64 = re.compile(r"[A-Za-z0-9+/]{21}[AQgw]==")
 
 
 def as_uuid(text: str) -> UUID | None:
     if len(text) == 36 and _TEXT.fullmatch(text):
         return UUID(text)
-    if len(text) == 24 and _BASE64.fullmatch(text):
+    if len(text) == 24 and BASE64.fullmatch(text):
         return UUID(bytes=base64.b64decode(text))
     return None
 

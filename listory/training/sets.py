@@ -62,7 +62,7 @@ def training_set(
         as_served=as_served,
     )
     if _is_spark(labels):
-        return import_module("listory.training.spark").training_set(make_job(), labels)
+        return import_module("listory.training.spark.runner").training_set(make_job, labels)
     batches = _batches(make_job, labels, memory, None, progress)
     table = batches._read_all()
     facts = {

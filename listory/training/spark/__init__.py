@@ -1,0 +1,1 @@
+"""Building a training set on Spark, with the same kernel and the same checks as in one process."""
