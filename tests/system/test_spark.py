@@ -250,7 +250,18 @@ def test_a_value_that_does_not_fit_its_type_gets_a_sentence(spark, past):
         past.set(labels, {"plan": ScalarQuery(PLAN, USER)}, types={"plan": pa.int64()})
 
 
+@pytest.fixture
+def usual_planning(spark):
+    names = "spark.sql.adaptive.enabled", "spark.sql.codegen.wholeStage"
+    for name in names:
+        spark.conf.set(name, True)
+    yield
+    for name in names:
+        spark.conf.set(name, False)
+
+
 @pytest.mark.slow_fault
+@pytest.mark.usefixtures("usual_planning")
 def test_an_entity_with_a_million_items_and_very_many_labels(spark, past):
     size, count, start = 1_000_000, 200_000, to_micros(day(0))
     numbers = pa.array(np.arange(size))
@@ -287,3 +298,24 @@ def test_an_entity_with_a_million_items_and_very_many_labels(spark, past):
     assert result.where(is_right).count() == count
     ended.set()
     print(f"{time.monotonic() - began:.0f} s; the largest process of each kind, in MiB: {peaks}")
+
+
+@pytest.mark.slow_fault
+def test_no_history_and_no_labels(spark, past):
+    labels = pa.table({"user": ["a"], "at": [day(1)]})
+    for some in (labels, labels[:0]):
+        found = past.set(spark.createDataFrame(some), SEEN).toArrow()
+        assert found.to_pydict() == past.set(some, SEEN).to_pydict()
+
+
+@pytest.mark.slow_fault
+def test_more_buckets_and_a_checkpoint_folder_change_nothing(spark, past, monkeypatch, tmp_path):
+    past.add(*((FRIENDS, f"u{one}", f"f{one}", 0) for one in range(12)))
+    past.add(*((FILMS, f"f{one}", one, 0) for one in range(12)))
+    monkeypatch.setattr("listory.training.spark.dealing.ROWS_A_BUCKET", 4)
+    monkeypatch.setattr("listory.training.snapshot.Snapshot.count", lambda *_: 3)
+    spark.sparkContext.setCheckpointDir(str(tmp_path / "checkpoints"))
+    labels = pa.table({"user": [f"u{one}" for one in range(12)], "at": [day(1)] * 12})
+    result = past.set(spark.createDataFrame(labels), {"feed": ListQuery(FILMS, USER, via=FRIENDS)})
+    assert result.toArrow()["feed"].to_pylist() == [[one] for one in range(12)]
+    assert list(tmp_path.glob("checkpoints/*/rdd-*"))

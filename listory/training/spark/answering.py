@@ -52,6 +52,8 @@ def answers(
             nulls = [pa.nulls(1, kind) for kind in wanted.types[1:]]
             return pa.table([[str(error)], *nulls], schema=wanted)
 
+    # Both sides' `bucket` comes from one column, which Spark refuses until each is named anew.
+    labels, rows = (side.toDF(*side.columns) for side in (labels, rows))
     buckets = labels.groupBy("bucket").cogroup(rows.groupBy("bucket"))
     found = fixed(buckets.applyInArrow(answer, schema))
     if problem := found.agg(sql.min("_0")).collect()[0][0]:

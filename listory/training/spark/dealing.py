@@ -51,9 +51,7 @@ def dealt(
     before = float("inf")
     while via and size > ROWS_A_BUCKET:
         mean = reached.groupBy("bucket").count().agg(sql.avg("count")).collect()[0][0] or 0
-        if mean <= 2 * ROWS_A_BUCKET or buckets >= count:
-            break
-        if mean > 0.9 * before:
+        if mean <= 2 * ROWS_A_BUCKET or mean > 0.9 * before or buckets >= count:
             break
         before, buckets = mean, buckets * max(4, ceil(mean / ROWS_A_BUCKET))
         placed, reached = deal(buckets)
