@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test-quick test faults simulate bench lint stack install pins
+.PHONY: demo test-quick test faults simulate bench lint stack install spark pins
 
 # make demo, or make demo FILE=reads.csv ARGS="--time-unit ms"
 demo: install
@@ -40,10 +40,14 @@ stack:
 
 install: $(VENV)/.install
 
+# It adds only these two packages, so other commands may use the environment meanwhile.
+spark: $(VENV)/.test
+	$(INSTALL) --no-deps pyspark py4j
+
 # Pins the newest versions that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear $(VENV)
-	$(BIN)/python -m pip install --quiet -e '.[test]'
+	$(BIN)/python -m pip install --quiet -e '.[spark,test]'
 	$(BIN)/python -m pip list --format=freeze --exclude listory --exclude pip --exclude setuptools > constraints.txt
 
 $(VENV)/.install: pyproject.toml constraints.txt

@@ -174,7 +174,7 @@ def test_two_executors_give_what_one_process_does(spark, past, monkeypatch):
     with pytest.warns(listory.TrainingWarning) as warned:
         expected = past.set(labels, queries, **options)
     # The first user's labels are then too many for one bucket.
-    monkeypatch.setattr("listory.training.spark.dealing.labels_at_once", lambda job: 30)
+    monkeypatch.setattr("listory.training.spark.dealing.labels_a_bucket", lambda job: 30)
     with warnings.catch_warnings(record=True) as also_warned:
         warnings.simplefilter("always", listory.TrainingWarning)
         result = past.set(spark.createDataFrame(labels).coalesce(2), queries, **options)

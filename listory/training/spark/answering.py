@@ -11,12 +11,13 @@ from listory.history.rows import SCHEMA, rows_of
 from listory.training.job import Job, via_of
 from listory.training.kernel.answers import AsOf, Labels
 from listory.training.labels import SPELLINGS
-from listory.training.local import labels_at_once
+from listory.training.sizing import Sizing
+from listory.training.snapshot import CODED_SCHEMA
 from listory.training.spark.asking import Asked
 from listory.training.spark.dealing import dealt
 from listory.training.spark.frames import arrow_schema, fixed, spark_schema
 
-BATCHES_A_BUCKET = 8  # The JVM holds a batch at a time, outside its heap.
+SMALLER = 16  # A batch is so many times smaller than a local one, as the JVM holds it off its heap.
 
 
 def groups_of(job: Job) -> list[list[str]]:
@@ -65,13 +66,11 @@ def _answered(
     job: Job, values: dict[str, str], labels: pa.Table, rows: pa.Table, schema: pa.Schema
 ) -> pa.Table:
     """`values` has each query's name, and its column of values to count."""
-    kernel = AsOf(
-        lambda feature: rows.select(SCHEMA.names).filter(rows_of(feature)),
-        job.requests,
-        as_served=job.as_served,
-        oldest=job.oldest,
-    )
-    parts, step = [schema.empty_table()], max(1, labels_at_once(job) // BATCHES_A_BUCKET)
+    sizing, rows = Sizing(), rows.select(SCHEMA.names)
+    read = ((one, rows.filter(rows_of(one)).cast(CODED_SCHEMA)) for one in job.features)
+    held = dict(sizing.watch(read))
+    kernel = AsOf(held.pop, job.requests, as_served=job.as_served, oldest=job.oldest)
+    parts, step = [schema.empty_table()], max(1, sizing.labels_at_once(job) // SMALLER)
     for start in range(0, len(labels), step):
         some = labels.slice(start, step).combine_chunks()
         columns = [pa.nulls(len(some)), some["row"]]

@@ -13,10 +13,15 @@ from pyspark.sql import functions as sql
 from listory.core.model import Feature
 from listory.core.uuids import BASE64
 from listory.training.job import Job
-from listory.training.local import labels_at_once
+from listory.training.sizing import Sizing
 from listory.training.spark.reading import rows_for
 
 ROWS_A_BUCKET = 1_000_000  # A bucket gets about this many of history's rows.
+
+
+def labels_a_bucket(job: Job) -> int:
+    """A bucket's answers are held whole. The length of their text is not known yet."""
+    return ceil(Sizing().labels_at_once(job) / 2)
 
 
 def dealt(
@@ -28,7 +33,7 @@ def dealt(
     features: Sequence[Feature],
 ) -> tuple[DataFrame, DataFrame]:
     """Return the `count` labels, which have `row` and `id`, and history's rows, with `bucket`."""
-    most = labels_at_once(job)
+    most = labels_a_bucket(job)
     size = sum(map(job.snapshot.count, [via, *features] if via else features))
     partitions = int(labels.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
     buckets = max(partitions, ceil(count / most), ceil(size / ROWS_A_BUCKET))
