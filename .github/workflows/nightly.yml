@@ -26,7 +26,7 @@ jobs:
           path: ~/.cache/listory
           key: servers-${{ hashFiles('infra/jvm/*.pom.xml') }}
       - run: sudo sysctl fs.aio-max-nr=1048576
-      - run: make faults
+      - run: make spark faults
 
   simulate:
     runs-on: ubuntu-24.04

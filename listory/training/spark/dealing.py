@@ -60,7 +60,8 @@ def dealt(
             break
         before, buckets = mean, buckets * max(4, ceil(mean / ROWS_A_BUCKET))
         placed, reached = deal(buckets)
-    return placed, reached.drop("key")
+    # Left to itself, Spark would merge buckets whose input is small, however large their answers.
+    return placed.repartition(buckets, "bucket"), reached.drop("key").repartition(buckets, "bucket")
 
 
 def _with_shares(labels: DataFrame, count: int, most: int) -> DataFrame:
