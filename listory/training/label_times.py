@@ -1,7 +1,7 @@
 """A column of label times, as microseconds since 1970.
 
-Items are timed in microseconds, so a finer time is rounded up. The same items are then strictly
-before it.
+A finer time is rounded down, as an event's is. Otherwise the event that a label stands for would be
+before it, and so among its features.
 """
 
 import re
@@ -23,7 +23,6 @@ Refusal = Callable[[int | None, str], InvalidInput]
 
 TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
-_FINER = re.compile(r"[.,][0-9]{6}0*[1-9]")
 _NO_TIME = "it has no time; drop or fill such rows first"
 
 
@@ -97,7 +96,7 @@ def _of_text(column: pa.ChunkedArray, unit: TimeUnit | None, refusal: Refusal) -
     parsed: list[int] = []
     for text in distinct.to_pylist():
         try:
-            parsed.append(times.to_micros(text.strip()) + bool(_FINER.search(text)))
+            parsed.append(times.to_micros(text.strip()))
         except InvalidInput:
             row = int((codes == len(parsed)).argmax())
             problem = f"{safe_repr(text)} is not a time such as 2026-01-02T03:04:05Z"
@@ -108,7 +107,7 @@ def _of_text(column: pa.ChunkedArray, unit: TimeUnit | None, refusal: Refusal) -
 
 def _micros(counts: Ints, unit: TimeUnit) -> Ints:
     if unit == "ns":
-        return ((counts - 1) // 1000 + 1).astype(np.int64)
+        return (counts // 1000).astype(np.int64)
     return counts * (NANOS_PER[unit] // 1000)
 
 

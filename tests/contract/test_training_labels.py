@@ -38,20 +38,20 @@ def past(tmp_path_factory):
 @pytest.mark.parametrize(
     ("times", "unit"),
     [
-        (pa.array([AT * 1000, AT * 1000 + 1], pa.timestamp("ns")), None),
+        (pa.array([AT * 1000 + 999, AT * 1000 + 1000], pa.timestamp("ns")), None),
         (pa.array([AT, AT + 1], pa.timestamp("us", "Asia/Tokyo")), None),
         (pa.array([AT // 10**6, AT // 10**6 + 1], pa.timestamp("s")), None),
         ([day(1).astimezone(timezone(timedelta(hours=5))), day(1.1)], None),
         ([date(2024, 1, 2), date(2024, 1, 3)], None),
-        (["2024-01-02T01:00:00+01:00", "2024-01-02T00:00:00.000000001Z"], None),
+        (["2024-01-02T01:00:00.000000999+01:00", "2024-01-02T00:00:00.000001Z"], None),
         (["2024-01-02 00:00:00", "2024-01-02T00:00:01"], None),
-        (["2024-01-02", "2024-01-02T00:00:00.0000001Z"], None),
+        (["2024-01-02 00:00:00.0000009", "2024-01-02T00:00:00.000001Z"], None),
         (pa.array(["2024-01-02", "2024-01-03"]).dictionary_encode(), None),
         (pa.array([AT // 10**6, AT // 10**6 + 1], pa.int32()), "s"),
         ([AT / 10**6, AT / 10**6 + 0.000001], "s"),
         ([Decimal(AT // 10**6), AT // 10**6 + Decimal("0.5")], "s"),
         ([str(AT // 1000), str(AT // 1000 + 1)], "ms"),
-        (pa.array([AT * 1000, AT * 1000 + 1], pa.uint64()), "ns"),
+        (pa.array([AT * 1000 + 999, AT * 1000 + 1000], pa.uint64()), "ns"),
     ],
 )
 def test_an_item_counts_only_strictly_before_a_time_in_any_form(past, times, unit):

@@ -1,0 +1,60 @@
+"""What a training set must leave out, refuse or warn of, with events written as in production."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+import listory
+from listory import Column, ListQuery
+from tests.support.kept_history import FEATURES, FOLLOWS, Kept, at
+
+pytestmark = pytest.mark.filterwarnings("ignore::listory.TrainingWarning")
+
+QUERIES = {"follows": ListQuery(FOLLOWS, Column("user"))}
+STREAM = """
+[streams.follows]
+schema = "follow.avsc"
+timestamp = "at"
+timestamp_unit = "ns"
+[[streams.follows.routes]]
+feature = "user.follows"
+entity_id = "user"
+value = "other"
+when = { kind = "follow" }
+[[streams.follows.routes]]
+feature = "user.follows"
+action = "remove"
+entity_id = "user"
+value = "other"
+when = { kind = "unfollow" }
+"""
+
+
+@pytest.fixture
+def kept(tmp_path):
+    types = {"user": "string", "kind": "string", "other": "string", "at": "long"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    schema = {"type": "record", "name": "Follow", "fields": fields}
+    (tmp_path / "follow.avsc").write_text(json.dumps(schema))
+    return Kept(tmp_path, features=FEATURES + STREAM)
+
+
+def backfill(kept, events, *options, status=0):
+    """Each event is ada's, of bob, and has its kind and its nanoseconds."""
+    lines = [{"user": "ada", "other": "bob", "kind": kind, "at": nanos} for kind, nanos in events]
+    (kept.folder / "events.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    return kept.run("backfill", "follows", "events.jsonl", *options, status=status)
+
+
+def built(kept, times, time_unit="us"):
+    labels = {"user": ["ada"] * len(times), "at": times}
+    return listory.training_set(labels, QUERIES, "at", time_unit=time_unit, config=kept.settings)
+
+
+def test_an_event_is_not_among_the_features_of_a_label_of_the_same_nanosecond(kept):
+    nanos = at(1) * 1000 + 789
+    backfill(kept, [("follow", nanos)])
+    stamps = pa.array([nanos, nanos + 1000], pa.timestamp("ns"))
+    for times in stamps, stamps.cast(pa.int64()), stamps.cast(pa.string()):
+        assert built(kept, times, "ns")["follows"].to_pylist() == [[], ["bob"]]
