@@ -17,7 +17,7 @@ from listory.core.held_ids import held_ids
 from listory.core.model import Feature
 from listory.core.text import safe_repr
 from listory.history.arrays import Coded, Flags, Ints, usual_id
-from listory.training.filtering import kept_rows
+from listory.training.filtering import kept_rows, pruned
 from listory.training.job import Job, via_of
 from listory.training.kernel.answers import Labels
 from listory.training.label_times import TEXT_TYPES, decoded, label_times
@@ -66,7 +66,8 @@ def prepare(job: Job, rows: pa.Table, first_row: int | None = 0) -> Prepared:
         )
         for name, (ids, values) in asked.items()
     }
-    return Prepared(kept_rows(rows, ~is_erased) if dropped else rows, times, labels, dropped)
+    rows = kept_rows(rows, ~is_erased) if dropped else pruned(rows)
+    return Prepared(rows, times, labels, dropped)
 
 
 class _Batch:

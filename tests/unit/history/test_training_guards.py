@@ -2,12 +2,15 @@
 
 import json
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
 import listory
 from listory import Column, ListQuery
-from tests.support.kept_history import FEATURES, FOLLOWS, Kept, at
+from listory.training.job import Job
+from listory.training.labels import prepare
+from tests.support.kept_history import FEATURES, FOLLOWS, Kept, at, request
 
 pytestmark = pytest.mark.filterwarnings("ignore::listory.TrainingWarning")
 
@@ -58,3 +61,25 @@ def test_an_event_is_not_among_the_features_of_a_label_of_the_same_nanosecond(ke
     stamps = pa.array([nanos, nanos + 1000], pa.timestamp("ns"))
     for times in stamps, stamps.cast(pa.int64()), stamps.cast(pa.string()):
         assert built(kept, times, "ns")["follows"].to_pylist() == [[], ["bob"]]
+
+
+def test_no_batch_keeps_a_dropped_row_in_a_dictionary(kept):
+    kept.write(request("erased-eve", 50))
+    users = pa.array(["ada", "bob", "erased-eve"]).dictionary_encode()
+    nested = {
+        "list": pa.ListArray.from_arrays([0, 0, 2, 3], users),
+        "fixed": pa.FixedSizeListArray.from_arrays(users, 1),
+        "struct": pa.StructArray.from_arrays([users], ["id"]),
+        "map": pa.MapArray.from_arrays([0, 1, 2, 3], ["a", "b", "c"], users),
+        "polars": pl.DataFrame(
+            {"ids": pl.Series([["ada"], None, ["erased-eve"]], dtype=pl.List(pl.Categorical))}
+        ).to_arrow(compat_level=pl.CompatLevel.newest())["ids"],
+    }
+    labels = pa.table({"user": users, "at": [at(9)] * 3, **nested})
+    job = Job.of(QUERIES, "at", time_unit="us", config=kept.settings)
+    for start, size in (0, 1), (0, 2), (1, 2), (2, 1):
+        rows = prepare(job, labels.slice(start, size)).rows
+        assert rows.to_pylist() == labels.to_pylist()[:2][start : start + size]
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), labels.schema) as writer:
+            writer.write_table(rows)
+        assert b"erased-eve" not in sink.getvalue().to_pybytes()
