@@ -10,11 +10,19 @@ from numpy.typing import NDArray
 
 from listory.core.model import Feature
 from listory.engine import scanning
+from listory.engine.offsets import gaps
 from listory.history.items import Items, Removals
 from listory.history.rows import SCHEMA, RowBuilder, scope_name
 from listory.runtime.retry import BRIEFLY, Retry
-from listory.stores.base import Scanning
+from listory.stores.base import MetadataStore, Scanning
 from listory.stores.records import MARKERS, Marker
+
+LACKS_REQUESTS = "the store was restored or swapped, and may lack requests; run listory recover"
+
+
+async def may_lack_requests(store: MetadataStore) -> bool:
+    """Ask before reading the markers, since a recovery may end while they are read."""
+    return any(gap.removes for gap in await gaps.recorded(store))
 
 
 class Requests:

@@ -20,14 +20,14 @@ from listory.config.loading import load_settings
 from listory.config.settings import Settings
 from listory.core import limits
 from listory.core.definitions import Definitions
-from listory.core.errors import ConfigError, InvalidInput
+from listory.core.errors import ConfigError, InvalidInput, Unavailable
 from listory.core.model import Feature
 from listory.core.text import mask_credentials, safe_repr
 from listory.core.times import NANOS_PER, TimeUnit
 from listory.engine.meaning.ops import Op
 from listory.engine.meaning.selection import VALUE
 from listory.history.definitions import history_definitions
-from listory.history.requests import Requests
+from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.retry import BRIEFLY
 from listory.stores import make_store
@@ -148,6 +148,8 @@ async def _read_store(settings: Settings) -> _Stored:
                 f"the store at {mask_credentials(settings.store)} has no features, so it cannot "
                 "say what users removed; check `store`, or run listory apply"
             )
+        if await BRIEFLY(may_lack_requests, store):  # History may have dropped its own copies.
+            raise Unavailable(f"{LACKS_REQUESTS}, and then build the set")
         definitions = await BRIEFLY(history_definitions, store, settings)
         seeded_at = (await BRIEFLY(store.get_notes, "history")).get("seeded_at")
         return _Stored(

@@ -6,13 +6,12 @@ from datetime import timedelta
 from listory.config.history import required
 from listory.config.settings import Settings
 from listory.core import times
-from listory.engine.offsets import gaps
 from listory.history.compaction import leftovers
 from listory.history.compaction.report import CompactionReport
 from listory.history.compaction.rewriting import Rewriting
 from listory.history.definitions import history_definitions
 from listory.history.files import Files, in_thread, until_not_overtaken
-from listory.history.requests import Requests
+from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests
 from listory.history.table import HistoryTable
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.retry import BRIEFLY, Retry
@@ -45,6 +44,7 @@ class Compaction:
 
     async def _compact(self, files: Files) -> None:
         store, report, now = self._store, self.report, SYSTEM_CLOCK.now()
+        was_lacking = await self._retry(may_lack_requests, store)
         in_store = await Requests.in_store(store, self._retry)
         definitions = await self._retry(history_definitions, store, self._settings)
         oldest = self._settings.oldest_in_history(now)
@@ -64,11 +64,8 @@ class Compaction:
                 f"neither the store nor the configuration defines {', '.join(unknown)}, so erased "
                 "ids were not looked for in the values and details"
             )
-        if any(gap.removes for gap in await self._retry(gaps.recorded, store)):
-            report.warnings.append(
-                "the store was restored or swapped, and may lack requests; run listory recover, "
-                "and then compact again"
-            )
+        if was_lacking or await self._retry(may_lack_requests, store):
+            report.warnings.append(f"{LACKS_REQUESTS}, and then compact again")
 
     def _check_stop(self) -> None:
         """A thread cannot be cancelled, so it looks between batches."""

@@ -8,6 +8,7 @@ import pytest
 
 import listory
 from listory import Column, ListQuery
+from listory.engine.offsets import gaps
 from listory.training.job import Job
 from listory.training.labels import prepare
 from tests.support.kept_history import FEATURES, FOLLOWS, Kept, at, request
@@ -83,3 +84,16 @@ def test_no_batch_keeps_a_dropped_row_in_a_dictionary(kept):
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), labels.schema) as writer:
             writer.write_table(rows)
         assert b"erased-eve" not in sink.getvalue().to_pybytes()
+
+
+def test_a_store_that_lacks_removals_refuses_sets_and_compaction_warns(kept):
+    kept.write(kept.add(FOLLOWS, "ada", "bob", 1))
+    of_adds = gaps.Gap("reads", "reads", False, "topic", 0, 0, 5)
+    of_removals = gaps.between(kept.settings, "removals", "topic", {}, {0: 5})
+    kept.on_store(lambda store: gaps.record(store, [of_adds, *of_removals]))
+    with pytest.raises(listory.Unavailable, match="run listory recover"):
+        built(kept, [at(9)])
+    assert "run listory recover, and then compact again" in kept.run("history", "compact").stderr
+    kept.on_store(lambda store: gaps.forget(store, of_removals))
+    assert built(kept, [at(9)])["follows"].to_pylist() == [["bob"]]
+    assert kept.compact().warnings == []
