@@ -42,6 +42,13 @@ async def remember(store: MetadataStore, feature: Feature) -> None:
     await _put(store, merged)
 
 
+async def take_over(store: MetadataStore, text: str) -> None:
+    """Add another store's note of a feature to what this one remembers."""
+    other = msgspec.json.decode(text, type=Feature)
+    own = (await remembered(store)).get(other.key, other)
+    await _put(store, _with_ids_of(own, other, own))
+
+
 async def remembered(store: MetadataStore) -> dict[str, Feature]:
     notes = await store.get_notes(SECTION)
     return {key: msgspec.json.decode(text, type=Feature) for key, text in notes.items()}

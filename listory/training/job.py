@@ -26,6 +26,7 @@ from listory.core.text import mask_credentials, safe_repr
 from listory.core.times import NANOS_PER, TimeUnit
 from listory.engine.meaning.ops import Op
 from listory.engine.meaning.selection import VALUE
+from listory.history import notes
 from listory.history.definitions import history_definitions
 from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests
 from listory.runtime.clock import SYSTEM_CLOCK
@@ -151,7 +152,7 @@ async def _read_store(settings: Settings) -> _Stored:
         if await BRIEFLY(may_lack_requests, store):  # History may have dropped its own copies.
             raise Unavailable(f"{LACKS_REQUESTS}, and then build the set")
         definitions = await BRIEFLY(history_definitions, store, settings)
-        seeded_at = (await BRIEFLY(store.get_notes, "history")).get("seeded_at")
+        seeded_at = (await BRIEFLY(store.get_notes, notes.SECTION)).get(notes.SEEDED_AT)
         return _Stored(
             definitions, await Requests.in_store(store), int(seeded_at) if seeded_at else None
         )

@@ -18,6 +18,7 @@ from listory.engine import scanning
 from listory.engine.coherence.configured import invalidator_for
 from listory.history.arrays import micros
 from listory.history.files import DataFile, Files, Part, in_thread, parts_of, until_not_overtaken
+from listory.history.notes import carry_notes, read_notes
 from listory.history.rows import scope_name
 from listory.history.table import HistoryTable
 from listory.runtime.clock import SYSTEM_CLOCK
@@ -83,6 +84,7 @@ class Rebuilding:
 
     async def _take_old_requests(self, markers: MarkerLoader) -> None:
         if self._old_store:
+            await RETRY(carry_notes, self._store, await RETRY(read_notes, self._old_store))
             async for page in scanning.pages(
                 self._old_store, MARKERS, retry=RETRY, rate=self._rate
             ):

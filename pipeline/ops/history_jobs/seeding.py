@@ -15,6 +15,7 @@ from listory.core.changes import Add
 from listory.core.definitions import Definitions
 from listory.engine import scanning
 from listory.history.files import in_thread
+from listory.history.notes import SECTION, SEEDED_AT, SEEDED_TABLE
 from listory.history.rows import RowBuilder
 from listory.history.table import HistoryTable
 from listory.history.writing import GATHERED_BYTES
@@ -28,8 +29,7 @@ from pipeline.ops.moving.report import LeftOut
 from pipeline.ops.moving.rows import RowFilter, past_restoring
 from pipeline.ops.moving.source import SEGMENTS, SEGMENTS_AT_ONCE
 
-SECTION = "history"
-SEEDED_AT, SEEDED_TABLE, POSITION = "seeded_at", "seeded_table", "seeding"
+POSITION = "seeding"
 COMMIT_SECONDS = 30.0
 # The markers come last, so that a change which removes an item already read is not missed.
 _TABLES: list[Table[Any]] = [ITEMS, SCALARS, MARKERS]

@@ -9,6 +9,7 @@ from listory.core.model import RESERVED_ENTITY, Feature
 from listory.engine import declarations, undo
 from listory.engine.catalog import may_have_workers
 from listory.engine.spellings import Spellings
+from listory.history.notes import carry_notes
 from listory.stores.base import Store
 from listory.stores.stored_format import FIRST_FORMAT, format_needed
 from pipeline.ops.apply import route_history
@@ -47,6 +48,7 @@ async def prepare(store: Store, header: Header, *, keep_definitions: bool) -> li
             await store.put_schema(*schema)
     for stream in header.routes.keys() - await store.get_notes(route_history.SECTION):
         await store.put_note(route_history.SECTION, stream, header.routes[stream])
+    await carry_notes(store, header.history_notes)
     return warnings
 
 

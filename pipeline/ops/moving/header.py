@@ -12,6 +12,7 @@ from listory.core.values import ValueType
 from listory.engine import scanning, undo
 from listory.engine.probe import probe_reads
 from listory.engine.spellings import Spellings
+from listory.history.notes import read_notes
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.stores.base import Store
 from listory.stores.records import NOTES, SCHEMAS, Note, TopicSchema
@@ -53,6 +54,7 @@ class Header(msgspec.Struct):
     routes: dict[str, str]
     schemas: list[TopicSchema]
     offsets: list[Note]
+    history_notes: list[Note] = []  # An older dump has none.
 
     def definitions(self) -> Definitions:
         return Definitions(one.feature() for one in self.features)
@@ -77,6 +79,7 @@ async def read_header(store: Store) -> Header:
         await store.get_notes(route_history.SECTION),
         await read_schemas(store),
         offsets,
+        await read_notes(store),
     )
 
 

@@ -1,5 +1,6 @@
 """Where history looks for ids, when the store, the configuration and the notes differ."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from listory.config import load_settings
 from listory.core.changes import Add, make_row
 from listory.core.model import Feature
 from listory.history.definitions import remember, remembered
+from pipeline.ops.moving import manifest
 from tests.support.kept_history import FEATURES, Kept, at, request
 
 READERS = Feature("story", "readers")
@@ -43,3 +45,34 @@ def test_a_place_that_was_filled_keeps_its_entity_type(tmp_path):
     with pytest.raises(listory.ConfigError, match="give it a new version"):
         kept.on_store(lambda store: remember(store, replace(READERS, value_entity="story")))
     assert kept.on_store(remembered)[READERS.key].value_entity == "user"
+
+
+@pytest.mark.parametrize("way", ["copy", "load", "rebuild"])
+def test_historys_notes_follow_it_into_another_store(tmp_path, way):
+    old = Kept(tmp_path / "old")
+    new = Kept(tmp_path / "new", history=old.settings.history)
+    old.on_store(lambda store: remember(store, replace(READERS, value_entity="user")))
+    new.on_store(lambda store: remember(store, replace(READERS, detail_entities={"a": "user"})))
+    old.write(reader("eve"), reader("ada", a="eve"), request("eve", 5), to_store=False)
+    seed = {"seeded_at": "7", "seeded_table": "one"}
+    for note in (seed | {"seeding": "a cursor"}).items():
+        old.on_store(lambda store, note=note: store.put_note("history", *note))
+    if way == "copy":
+        new.run("copy", old.url, new.url)
+    elif way == "load":
+        old.run("dump", str(tmp_path / "dump"))
+        new.run("load", str(tmp_path / "dump"))
+    else:
+        new.run("history", "rebuild", "--markers-from", old.url)
+    assert new.on_store(lambda store: store.get_notes("history")) == seed
+    assert new.compact().removed == 2
+
+
+def test_a_dump_without_historys_notes_loads(tmp_path):
+    old, new = Kept(tmp_path / "old"), Kept(tmp_path / "new")
+    old.write(request("eve", 5), to_history=False)
+    old.run("dump", str(tmp_path / "dump"))
+    content = json.loads((path := tmp_path / "dump" / manifest.NAME).read_text())
+    del content["sha256"], content["header"]["history_notes"]
+    path.write_text(json.dumps(content | {"sha256": manifest._checksum(content)}))
+    assert json.loads(new.run("load", str(tmp_path / "dump"), "--json").stdout)["markers"] == 1
