@@ -19,7 +19,7 @@ from listory.core.changes import Row
 from listory.core.definitions import Definitions
 from listory.core.held_ids import held_ids
 from listory.core.model import Feature
-from listory.engine.privacy.appearances import Scanner
+from listory.engine.privacy.appearances import Appearances, Scanner
 from listory.engine.privacy.history import Entries
 from listory.engine.privacy.ids import IdSet
 from listory.engine.privacy.results import Holding, Verification
@@ -47,6 +47,8 @@ from listory.stores.records import MARKERS
 COMPACT = "run listory history compact; if they stay, erase the id again first"
 COMPACT_STRAYS = "run listory history compact, which spares a crashed writer's files for an hour"
 DELETE = "history did not write these files, so delete them yourself"
+DECLARE = "if these are its ids, declare value_entity or detail_entities, and compact history"
+DEFINE = f"nothing defines this feature, so put it in the configuration; {DECLARE}"
 _STRAYS = "files outside the table"
 
 Entry = dict[str, Any]
@@ -63,8 +65,9 @@ class Search:
 
     async def verify(self, result: Verification, ids: IdSet) -> None:
         finder = await self._finder(result.entity, ids)
-        work = partial(self._check_all, finder, result.held)
-        result.held, counts = await until_not_overtaken(lambda: in_thread(self._table, work))
+        work = partial(self._check_all, finder, result)
+        found, counts = await until_not_overtaken(lambda: in_thread(self._table, work))
+        result.held, result.undeclared = found.held, found.undeclared
         result.history_markers += counts["markers"]
         result.rows_scanned_in_history += counts["rows"]
 
@@ -89,7 +92,10 @@ class Search:
 
         def entries(files: Files, live: list[DataFile]) -> Iterator[Entry]:
             for part, rows in _parts(files, live):
-                found = rows.filter(finder.holding(part, rows) | finder.hashing(part, rows))
+                is_found = finder.holding(part, rows) | finder.hashing(part, rows)
+                if not finder.is_defined(part):
+                    is_found |= np.isin(np.arange(len(rows)), list(finder.undeclared(part, rows)))
+                found = rows.filter(is_found)
                 yield from _as_dicts(found.select(["kind", "feature", "entity_id", "timestamp"]))
 
         async for entry in self._spooled(entries):
@@ -100,10 +106,21 @@ class Search:
         return _Finder(definitions, entity, ids)
 
     def _check_all(
-        self, finder: "_Finder", before: list[Holding]
-    ) -> tuple[list[Holding], Counter[str]]:
+        self, finder: "_Finder", before: Verification
+    ) -> tuple[Verification, Counter[str]]:
         """The strays are read first, since they are the soonest to move."""
-        held, counts = deepcopy(before), Counter[str]()
+        result, counts = deepcopy(before), Counter[str]()
+
+        def check(part: Part, rows: pa.Table, name: str, advice: str) -> None:
+            finder.check(part, rows, partial(_hold, result.held, name, advice), counts)
+            # With no definition, nothing says that a match is a coincidence.
+            place = (result.undeclared, name, DECLARE)
+            if not finder.is_defined(part):
+                place = result.held, part.feature, DEFINE
+            for entity_ids in finder.undeclared(part, rows).values():
+                for entity_id in sorted(entity_ids):
+                    _hold(*place, entity_id)
+
         self._table.delta()
         files = Files(self._table)
         listed, live = files.on_disk(), files.live()
@@ -113,12 +130,12 @@ class Search:
                 advice = COMPACT_STRAYS if file.is_historys else DELETE
                 try:
                     for part, rows in _parts(files, [file]):
-                        finder.check(part, rows, partial(_hold, held, _STRAYS, advice), counts)
+                        check(part, rows, _STRAYS, advice)
                 except Unreadable as error:  # A writer may be about to finish it.
                     raise Overtaken(f"{error}, so it may hold any id; {advice}") from None
         for part, rows in _parts(files, live):
-            finder.check(part, rows, partial(_hold, held, part.feature, COMPACT), counts)
-        return held, counts
+            check(part, rows, part.feature, COMPACT)
+        return result, counts
 
     async def _spooled(
         self, entries: Callable[[Files, list[DataFile]], Iterable[Entry]]
@@ -150,6 +167,7 @@ class _Finder:
         self._usual = pa.array(list(ids.given), pa.large_string())
         self._hashes = pa.array(list(ids.value_hashes()), pa.binary())
         self._as_if_erased = {entity: dict.fromkeys(ids.given, NEVER)}
+        self._appearances = Appearances(definitions, entity, ids)
 
     def own(self, part: Part, rows: pa.Table) -> Flags:
         if part.feature.partition(".")[0] != self._entity:
@@ -187,13 +205,46 @@ class _Finder:
                 if kind == self._entity and entity_id in self._ids:
                     hold(entity_id)
 
+    def is_defined(self, part: Part) -> bool:
+        return bool(self._versions(part))
+
+    def undeclared(self, part: Part, rows: pa.Table) -> dict[int, set[str]]:
+        """Return the places of others' rows that have ids where none are declared, and the ids."""
+        found: dict[int, set[str]] = {}
+        if part.kind == "request":
+            return found
+        versions, is_others = self._versions(part), ~self.own(part, rows)
+        for column in "value", "details":
+            codes, distinct = Coded.of(rows[column])
+            matches = {
+                code: ids
+                for code, text in enumerate(distinct.to_pylist())
+                if text and (ids := self._matches(versions, column, text))
+            }
+            for place in np.flatnonzero(np.isin(codes, list(matches)) & is_others).tolist():
+                found.setdefault(place, set()).update(matches[codes[place]])
+        return found
+
+    def _matches(self, versions: list[Feature], column: str, text: str) -> set[str]:
+        row = Row(b"", text) if column == "value" else Row(b"", "", text)
+        if versions:
+            return set.intersection(
+                *(set(self._appearances.undeclared(one.key, row)) for one in versions)
+            )
+        details = dict.fromkeys(json.loads(row.details or "{}"), self._entity)
+        as_if = Feature("", "", value_entity=self._entity, detail_entities=details)
+        return {entity_id for _, entity_id in held_ids(as_if, row) if entity_id in self._ids}
+
     def _declaring(self, part: Part) -> list[Feature]:
+        return [one for one in self._versions(part) if self._entity in one.held_types]
+
+    def _versions(self, part: Part) -> list[Feature]:
         """An add has its own version's declarations, and a removal those of any version."""
         entity, _, name = part.feature.partition("@")[0].partition(".")
         return [
             one
             for one in self.definitions.covered(entity, name)
-            if self._entity in one.held_types and (part.kind != "add" or one.key == part.feature)
+            if part.kind != "add" or one.key == part.feature
         ]
 
 

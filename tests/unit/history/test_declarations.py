@@ -76,3 +76,18 @@ def test_a_dump_without_historys_notes_loads(tmp_path):
     del content["sha256"], content["header"]["history_notes"]
     path.write_text(json.dumps(content | {"sha256": manifest._checksum(content)}))
     assert json.loads(new.run("load", str(tmp_path / "dump"), "--json").stdout)["markers"] == 1
+
+
+@pytest.mark.parametrize("is_defined", [False, True])
+def test_a_match_fails_the_proof_in_an_undefined_feature_and_is_else_warned_of(
+    tmp_path, is_defined
+):
+    kept = Kept(tmp_path, features=FEATURES + DECLARED * is_defined)
+    kept.write(reader("eve"), reader("ada", by="eve"), reader("bob"), to_store=False)
+    verify = "erase", "user", "eve", "--verify", "--store-only"
+    proof = json.loads(kept.run(*verify, "--json", status=int(not is_defined)).stdout)
+    (found,) = proof["undeclared" if is_defined else "held"]
+    assert (found["place"], found["name"], found["count"]) == ("history", READERS.key, 2)
+    assert ("nothing defines this feature" in found["advice"]) != is_defined
+    export = json.loads(kept.run("export", "user", "eve", "--store-only").stdout)
+    assert len(export["history_appearances"]) == (0 if is_defined else 2)
