@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from listory.config import Settings
 from listory.config.history import required
 from listory.core.definitions import Definitions
+from listory.core.errors import ConfigError, UnknownFeature
+from listory.core.model import Feature
 from listory.engine.spellings import Spellings
 from listory.history.definitions import remember
 from listory.runtime.retry import Retry
@@ -53,4 +55,17 @@ async def remember_unserved(interpreter: Interpreter, store: Store) -> None:
     filled = {route.feature for route in interpreter.stream.routes if not route.removes}
     for key in sorted(filled - stored.by_key.keys()):
         stored.check_change(declared.by_key[key])
+        _check_erasable(declared.by_key[key], stored)
         await remember(store, declared.by_key[key])
+
+
+def _check_erasable(feature: Feature, stored: Definitions) -> None:
+    for entity in sorted({feature.entity, *feature.held_types}):
+        try:
+            stored.check_entity(entity)
+        except UnknownFeature:
+            raise ConfigError(
+                f"{feature.key} would put ids of {entity} in history, which could not be erased "
+                f"or exported, as the store does not know that entity type; first apply a feature "
+                f"of {entity}, which may stay empty"
+            ) from None

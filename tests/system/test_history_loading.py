@@ -17,7 +17,7 @@ TRIAL = """
 entity = "user"
 name = "trial"
 ttl = "1d"
-value_entity = "story"
+value_entity = "user"
 [[streams.reads.routes]]
 feature = "user.trial"
 entity_id = "user_id"
@@ -70,7 +70,7 @@ def test_history_alone_is_filled_for_a_feature_that_is_not_applied(applied):
     assert rows_in(applied, "feature", "entity_id", "value") == [("user.trial", "u", '"s"')]
     assert applied.values(READS, "u") == []
     with BlockingStore(applied.settings) as blocking:
-        assert blocking.run(remembered(blocking.store))["user.trial"].value_entity == "story"
+        assert blocking.run(remembered(blocking.store))["user.trial"].value_entity == "user"
         assert "user.trial" not in {
             one.key for one in blocking.run(blocking.store.get_definitions())
         }

@@ -97,3 +97,16 @@ def test_a_store_that_lacks_removals_refuses_sets_and_compaction_warns(kept):
     kept.on_store(lambda store: gaps.forget(store, of_removals))
     assert built(kept, [at(9)])["follows"].to_pylist() == [["bob"]]
     assert kept.compact().warnings == []
+
+
+@pytest.mark.parametrize(("entity", "held"), [("device", "user"), ("user", "device")])
+def test_history_alone_is_not_filled_with_ids_that_could_not_be_erased(kept, entity, held):
+    with (kept.folder / "listory.toml").open("a") as file:
+        file.write(
+            f'[[streams.follows.routes]]\nfeature = "{entity}.tried"\nentity_id = "user"\n'
+            f'value = "other"\n[[lists]]\nentity = "{entity}"\nname = "tried"\nttl = "never"\n'
+            f'value_entity = "{held}"\n'
+        )
+    done = backfill(kept, [("follow", at(1) * 1000)], "--history-only", status=1)
+    assert "first apply a feature of device" in done.stderr
+    assert not kept.rows()
