@@ -1,12 +1,11 @@
 """The Delta table that holds history, in a folder or on an object store."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.fs as fs
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, write_deltalake
 from deltalake.exceptions import DeltaError
@@ -87,14 +86,6 @@ class HistoryTable:
                 sync_commits(Path(self.location), range(before + 1, delta.version() + 1))
         if is_time_to_tidy:
             self._tidied_at = before
-
-    def dataset(self, features: Collection[str] | None = None) -> ds.Dataset:
-        """Return the rows as they are now, or just those whose `feature` is one of these."""
-        with self.classified():
-            dataset = self.delta().to_pyarrow_dataset(schema=SCHEMA)
-        if features is None:
-            return dataset
-        return dataset.filter(ds.field("feature").isin(pa.array(sorted(features), pa.string())))
 
     def delta(self) -> DeltaTable:
         with self.classified():

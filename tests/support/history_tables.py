@@ -2,6 +2,10 @@
 
 import json
 
+import pyarrow as pa
+
+from listory.history.files import Files
+from listory.history.rows import SCHEMA
 from listory.history.table import HistoryTable
 
 
@@ -10,9 +14,16 @@ def turn_on(project, location="history"):
     project.config.write_text(f'history = "{location}"\n{text}')
 
 
+def read_all(table, columns=SCHEMA.names):
+    """Delta's own dataset reads on Arrow's threads, which can abort the process as it exits."""
+    files = Files(table)
+    parts = [SCHEMA.empty_table(), *files.batches(files.live())]
+    return pa.concat_tables(part.select(list(columns)) for part in parts)
+
+
 def rows_in(project, *columns):
     """Each row as a tuple of these columns, duplicates and all."""
-    rows = HistoryTable(project.settings.history).dataset().to_table(columns=list(columns))
+    rows = read_all(HistoryTable(project.settings.history), columns)
     return [tuple(row.values()) for row in rows.to_pylist()]
 
 

@@ -23,6 +23,7 @@ from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.retry import BRIEFLY
 from listory.stores import configured_store
 from tests.support import command
+from tests.support.history_tables import read_all
 
 START = SYSTEM_CLOCK.now() // times.SECOND * times.SECOND - 86_400 * times.SECOND
 FOLLOWS, TRIAL, SEEN, MENTOR = "user.follows", "user.follows@trial", "user.seen", "user.mentor"
@@ -118,7 +119,7 @@ class Kept:
     def rows(self, *columns):
         """Count its rows, as tuples of these columns. Times are in seconds from the start."""
         columns = columns or ("kind", "feature", "entity_id", "value", "timestamp")
-        found = self.table.dataset().to_table(columns=list(columns), use_threads=False)
+        found = read_all(self.table, columns)
         return Counter(tuple(map(_plain, row.values())) for row in found.to_pylist())
 
     def paths(self):

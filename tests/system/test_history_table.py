@@ -16,7 +16,7 @@ from listory import ConfigError, Unavailable
 from listory.history import table as tables
 from listory.history.rows import SCHEMA
 from listory.history.table import HistoryTable
-from tests.support.history_tables import turn_on, values_in
+from tests.support.history_tables import read_all, turn_on, values_in
 from tests.support.seaweed import KEY_ID, SECRET
 
 WRITERS, APPENDS = 3, 8
@@ -63,7 +63,7 @@ def check_concurrent_appends(location):
     for writer in writers:
         writer.communicate(timeout=120)
         assert writer.returncode == 0
-    rows = HistoryTable(location).dataset().to_table()
+    rows = read_all(HistoryTable(location))
     assert len(rows) == len(rows.group_by(["entity_id", "timestamp"]).aggregate([]))
     assert len(rows) == WRITERS * APPENDS
 
@@ -92,7 +92,7 @@ def test_the_log_and_its_checkpoints_hold_no_id_or_value(folder, monkeypatch):
     )
     assert b"user.f" in everything
     assert b"private" not in everything
-    assert HistoryTable(str(folder)).dataset().count_rows() == 7
+    assert len(read_all(HistoryTable(str(folder)))) == 7
 
 
 def test_an_append_to_a_folder_is_synced_before_it_returns(folder, monkeypatch):
@@ -136,7 +136,7 @@ def test_a_writer_follows_a_table_that_was_made_again(folder):
     with pytest.raises(Unavailable):
         table.append(one_row("after"))
     table.append(one_row("after"))
-    assert table.dataset().to_table()["entity_id"].to_pylist() == ["after"]
+    assert read_all(table)["entity_id"].to_pylist() == ["after"]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from pipeline.processing.outcome import Counts
 from pipeline.processing.recorder import Recorder
 from pipeline.transports.memory import MemoryConsumer, MemoryGroup, MemoryTopic
 from tests.support.histories import Crash, Intercepted
+from tests.support.history_tables import read_all
 from tests.support.streams import encoder_of, interpreter_of
 
 NOW = SYSTEM_CLOCK.now()
@@ -62,7 +63,7 @@ class Rig:
         await agent.flush()
 
     def rows(self, *columns):
-        rows = self.table.dataset().to_table(columns=list(columns)).to_pylist()
+        rows = read_all(self.table, columns).to_pylist()
         return [tuple(row.values()) for row in rows]
 
     def _count(self, _, outcome):

@@ -207,7 +207,8 @@ def test_small_files_merge_by_feature_and_then_nothing_is_rewritten(kept, monkey
     before = kept.rows()
     report = kept.compact()
     assert (report.files_rewritten, report.files_written, kept.rows()) == (3, 2, before)
-    assert len(list(kept.table.dataset().get_fragments(files.pc.field("feature") == SEEN))) == 1
+    dataset = kept.table.delta().to_pyarrow_dataset()
+    assert len(list(dataset.get_fragments(files.pc.field("feature") == SEEN))) == 1
     merged, version = kept.paths(), kept.table.delta().version()
     assert (kept.compact().files_rewritten, kept.table.delta().version()) == (0, version)
     columns = pq.read_metadata(f"{kept.settings.history}/{min(merged)}").to_dict()["row_groups"]
