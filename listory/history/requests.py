@@ -18,6 +18,15 @@ from listory.stores.base import MetadataStore, Scanning
 from listory.stores.records import MARKERS, Marker
 
 LACKS_REQUESTS = "the store was restored or swapped, and may lack requests; run listory recover"
+_KEY = ["entity_id", "timestamp", "value_hash"]
+
+
+def mistaken_text(scopes: Iterable[str]) -> str:
+    return (
+        f"the store has as requests some removals from {', '.join(sorted(scopes))} that history "
+        "has as changes, so what they removed is left out at all times; if Listory 0.1 applied "
+        "them, replay or backfill their stream without --history-only"
+    )
 
 
 async def may_lack_requests(store: MetadataStore) -> bool:
@@ -74,6 +83,18 @@ class Requests:
         erased = {one: found for one in feature.held_types if (found := self.erasures(one))}
         return items.holding_erased_ids(feature, erased)
 
+    def has_any_of(self, scope: str, changes: Iterable[pa.Table]) -> bool:
+        """Return whether one of the scope's changes is a request here.
+
+        The markers of release 1 do not say which they are, and so count as requests.
+        """
+        own = self.rows.filter(pc.field("feature") == scope)
+        for some in changes if len(own) else ():
+            near = own.filter(pc.is_in(own["timestamp"], value_set=some["timestamp"]))
+            if len(_keys(some).join(_keys(near), _KEY, join_type="left semi", use_threads=False)):
+                return True
+        return False
+
     def _of_scopes(self, scopes: set[str]) -> Removals:
         key = frozenset(scopes)
         if key not in self._removals:
@@ -81,3 +102,9 @@ class Requests:
                 self.rows.filter(pc.field("feature").isin(sorted(scopes)))
             )
         return self._removals[key]
+
+
+def _keys(removals: pa.Table) -> pa.Table:
+    """A join matches no nulls."""
+    ids, hashes = removals["entity_id"].cast(pa.string()), removals["value_hash"].fill_null(b"")
+    return pa.table([ids, removals["timestamp"], hashes], _KEY)

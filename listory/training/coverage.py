@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from listory.client.tables.columns import CheckedQuery
@@ -11,6 +11,7 @@ from listory.core.errors import TrainingWarning
 from listory.core.text import safe_repr
 from listory.core.times import END_OF_TIME, to_text
 from listory.engine.meaning.selection import Selection
+from listory.history.requests import mistaken_text
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Coverage:
     newest: int | None
     seeded_at: int | None
     oldest: int
+    mistaken: Collection[str] = ()  # The store has some of these scopes' changes as requests.
 
     def gaps(
         self, queries: Mapping[str, CheckedQuery], earliest: int, latest: int
@@ -42,6 +44,8 @@ class Coverage:
                 f"{start}, but history was seeded at {_text(self.seeded_at)}, and may lack what "
                 "had expired, changed or been replaced by then"
             )
+        if self.mistaken:
+            yield mistaken_text(self.mistaken)
         if self.newest is not None and latest > self.newest:
             yield (
                 f"the labels end at {_text(latest)}, but history's newest record is from "

@@ -29,6 +29,7 @@ from listory.engine.meaning.selection import VALUE
 from listory.history import notes
 from listory.history.definitions import history_definitions
 from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests
+from listory.history.rows import scope_name
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.retry import BRIEFLY
 from listory.stores import make_store
@@ -84,7 +85,10 @@ class Job:
         now = SYSTEM_CLOCK.now()
         oldest = settings.oldest_in_history(now)
         first_times = {one.key: snapshot.first_time(one) for one in _features(checked)}
-        coverage = Coverage(first_times, snapshot.newest_time(now), stored.seeded_at, oldest)
+        scopes = {scope_name(one.entity, one.change_name) for one in _features(checked)}
+        mistaken = [one for one in scopes if stored.requests.has_any_of(one, snapshot.changes(one))]
+        newest = snapshot.newest_time(now)
+        coverage = Coverage(first_times, newest, stored.seeded_at, oldest, mistaken)
         settled = settled_types(checked, outputs, snapshot, requests, oldest)
         return cls(
             *(dict(queries), stored.definitions, settled, time, time_unit, dict(entities)),

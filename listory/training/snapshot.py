@@ -91,6 +91,17 @@ class Snapshot:
         parts = self._read(groups, SCHEMA.names, pc.field("kind") == "request")
         return pa.concat_tables([SCHEMA.empty_table(), *(part.cast(SCHEMA) for part in parts)])
 
+    def changes(self, scope: str) -> Iterator[pa.Table]:
+        """Yield the scope's changes, without their values."""
+        groups = [
+            group
+            for group in self._groups()
+            if group.may_hold("kind", ["change"]) and group.may_hold("feature", [scope])
+        ]
+        columns = ["kind", "feature", "entity_id", "timestamp", "value_hash"]
+        wanted = (pc.field("kind") == "change") & (pc.field("feature") == scope)
+        yield from self._read(groups, columns, wanted)
+
     def first_time(self, feature: Feature) -> int | None:
         """Return the time of the feature's earliest add."""
         first: int | None = None

@@ -40,6 +40,7 @@ class Rewriting:
         self._files = files
         self._in_store = in_store
         self._report = report
+        self.mistaken: set[str] = set()  # The store has some of these scopes' changes as requests.
         self._check_stop = check_stop
         version = files.table.delta()
         self._live = files.live(version)
@@ -79,12 +80,18 @@ class Rewriting:
                     self._homes[number].add(home_of(part))
                 fates = self.forgetting.fates(part, rows)
                 changing = np.any(list(fates.values()), axis=0)
+                if part.kind == "change" and fates["removed"].any():
+                    self._note_mistaken(part.feature, rows.filter(fates["removed"]))
                 if part.kind == "request":
                     changing = covered_by(self._in_store, part.feature, rows)
                     self._report.requests_kept += int((~changing).sum())
                 needy.update(pc.unique(rows["file"].filter(changing)).to_pylist())
                 duplicates.note(part, left_of(rows, fates, Counter()))
         return needy | duplicates.settle()
+
+    def _note_mistaken(self, scope: str, changes: pa.Table) -> None:
+        if scope not in self.mistaken and self._in_store.has_any_of(scope, [changes]):
+            self.mistaken.add(scope)
 
     def _with_small(self, needy: set[int]) -> set[int]:
         """Add the files that mix features, and the small ones that have another to join."""

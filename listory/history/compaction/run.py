@@ -11,7 +11,7 @@ from listory.history.compaction.report import CompactionReport
 from listory.history.compaction.rewriting import Rewriting
 from listory.history.definitions import history_definitions
 from listory.history.files import Files, in_thread, until_not_overtaken
-from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests
+from listory.history.requests import LACKS_REQUESTS, Requests, may_lack_requests, mistaken_text
 from listory.history.table import HistoryTable
 from listory.runtime.clock import SYSTEM_CLOCK
 from listory.runtime.retry import BRIEFLY, Retry
@@ -49,9 +49,14 @@ class Compaction:
         definitions = await self._retry(history_definitions, store, self._settings)
         oldest = self._settings.oldest_in_history(now)
 
+        mistaken: set[str] = set()  # An attempt that is overtaken may have deleted the changes.
+
         def rewrite() -> Rewriting:
             rewriting = Rewriting(files, definitions, in_store, oldest, report, self._check_stop)
-            rewriting.run()
+            try:
+                rewriting.run()
+            finally:
+                mistaken.update(rewriting.mistaken)
             return rewriting
 
         done = await until_not_overtaken(lambda: in_thread(self._table, rewrite))
@@ -64,6 +69,8 @@ class Compaction:
                 f"neither the store nor the configuration defines {', '.join(unknown)}, so erased "
                 "ids were not looked for in the values and details"
             )
+        if mistaken:
+            report.warnings.append(mistaken_text(mistaken))
         if was_lacking or await self._retry(may_lack_requests, store):
             report.warnings.append(f"{LACKS_REQUESTS}, and then compact again")
 

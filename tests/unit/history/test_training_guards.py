@@ -1,6 +1,8 @@
 """What a training set must leave out, refuse or warn of, with events written as in production."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import polars as pl
 import pyarrow as pa
@@ -110,3 +112,31 @@ def test_history_alone_is_not_filled_with_ids_that_could_not_be_erased(kept, ent
     done = backfill(kept, [("follow", at(1) * 1000)], "--history-only", status=1)
     assert "first apply a feature of device" in done.stderr
     assert not kept.rows()
+
+
+def test_the_first_releases_unfollows_are_warned_of_until_they_are_applied_again(kept):
+    kinds = ["follow", "unfollow"] * 2
+    events = [(kind, at(10 * number) * 1000) for number, kind in enumerate(kinds)]
+    for pair in events[:2], events[2:]:
+        backfill(kept, pair)
+    with closing(sqlite3.connect(kept.folder / "listory.db")) as database, database:
+        database.execute("DELETE FROM marker_flags")  # That release wrote no flags.
+
+    def follows_and_is_warned():
+        table = built(kept, [at(5), at(15), at(25)])
+        return table["follows"].to_pylist(), b"Listory 0.1" in table.schema.metadata[
+            b"listory.warnings"
+        ]
+
+    assert follows_and_is_warned() == ([[], [], []], True)
+    assert "from user.follows that history has as changes" in kept.compact().warnings[0]
+    backfill(kept, events)  # Of one batch's removals of one value, only the latest is marked.
+    assert follows_and_is_warned() == ([[], [], ["bob"]], True)
+    with (kept.folder / "listory.toml").open("a") as file:
+        file.write("[worker]\nbatch_records = 1\n")
+    backfill(kept, events)
+    assert follows_and_is_warned() == ([["bob"], [], ["bob"]], False)
+    assert kept.compact().warnings == []
+    kept.write(request("ada", 10, "follows", "bob"))
+    backfill(kept, events)
+    assert follows_and_is_warned()[0] == [[], [], ["bob"]]
