@@ -49,7 +49,7 @@ class Coverage:
         if self.newest is not None and latest > self.newest:
             yield (
                 f"the labels end at {_text(latest)}, but history's newest record is from "
-                f"{_text(self.newest)}; if its agents lag, the last labels lack items"
+                f"{_text(self.newest)}; if there were later events, the last labels lack them"
             )
 
 

@@ -84,7 +84,7 @@ class Job:
         requests = stored.requests.joined(snapshot.requests())
         now = SYSTEM_CLOCK.now()
         oldest = settings.oldest_in_history(now)
-        first_times = {one.key: snapshot.first_time(one) for one in _features(checked)}
+        first_times = {one.key: snapshot.first_time(one, as_served) for one in _features(checked)}
         scopes = {scope_name(one.entity, one.change_name) for one in _features(checked)}
         mistaken = [one for one in scopes if stored.requests.has_any_of(one, snapshot.changes(one))]
         newest = snapshot.newest_time(now)

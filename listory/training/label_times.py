@@ -55,8 +55,9 @@ def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _of_timestamps(column: pa.ChunkedArray, refusal: Refusal) -> Ints:
     counts, unit = column.cast(pa.int64()).to_numpy(), column.type.unit
-    is_outside = (counts < 0) | (counts > END_OF_TIME * 1000 / NANOS_PER[unit])
-    _refuse_any(is_outside, refusal, "its time is outside the years 1970 to 9999")
+    rough = counts * (NANOS_PER[unit] / 1000)
+    problem = "its time is outside the years 1971 to 9999; was it made with the right unit?"
+    _refuse_any((rough < MISREAD.stop) | (rough > END_OF_TIME), refusal, problem)
     return _micros(counts, unit)
 
 

@@ -1,5 +1,6 @@
 """Building a training set in this process: with one kernel if history fits, or else in buckets."""
 
+import json
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, islice
@@ -72,6 +73,14 @@ class TrainingBatches(Iterator[pa.RecordBatch]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def metadata(self) -> dict[bytes, str]:
+        """What a table or a file of the whole set says of itself."""
+        return {
+            b"listory.dropped": str(self.dropped),
+            b"listory.warnings": json.dumps(self.warnings),
+        }
 
     def close(self) -> None:
         self._batches.close()

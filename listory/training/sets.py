@@ -1,6 +1,5 @@
 """The public functions. Each imports what needs an extra only once it has found that there."""
 
-import json
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
@@ -65,11 +64,7 @@ def training_set(
         return import_module("listory.training.spark.runner").training_set(make_job, labels)
     batches = _batches(make_job, labels, memory, None, progress)
     table = batches._read_all()
-    facts = {
-        b"listory.dropped": str(batches.dropped),
-        b"listory.warnings": json.dumps(batches.warnings),
-    }
-    return table.replace_schema_metadata((table.schema.metadata or {}) | facts)
+    return table.replace_schema_metadata((table.schema.metadata or {}) | batches.metadata)
 
 
 def training_batches(

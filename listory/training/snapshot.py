@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
@@ -17,6 +18,7 @@ from deltalake import DeltaTable
 from listory.core.errors import Unavailable
 from listory.core.model import Feature
 from listory.core.text import mask_credentials
+from listory.history.arrays import micros
 from listory.history.rows import SCHEMA, rows_of, scope_name
 from listory.history.table import HistoryTable
 from listory.training.filtering import without_unused
@@ -102,15 +104,16 @@ class Snapshot:
         wanted = (pc.field("kind") == "change") & (pc.field("feature") == scope)
         yield from self._read(groups, columns, wanted)
 
-    def first_time(self, feature: Feature) -> int | None:
-        """Return the time of the feature's earliest add."""
+    def first_time(self, feature: Feature, as_served: bool) -> int | None:
+        """Return the earliest time from which one of the feature's adds counts."""
+        names = ["timestamp", "arrived_at"] if as_served else ["timestamp"]
         first: int | None = None
         is_add = (pc.field("kind") == "add") & (pc.field("feature") == feature.key)
         for group in sorted(self._groups_of(feature), key=RowGroup.earliest):
             if first is not None and group.earliest() >= first:
                 break
-            for rows in self._read([group], ["kind", "feature", "timestamp"], is_add):
-                least = pc.min(rows["timestamp"]).value
+            for rows in self._read([group], ["kind", "feature", *names], is_add):
+                least = int(np.max([micros(rows[name]) for name in names], axis=0).min())
                 first = least if first is None else min(first, least)
         return first
 

@@ -32,9 +32,15 @@ def source_of(labels: object) -> Source:
         return Source(table.schema, (table.slice(at, CHUNK_ROWS) for at in starts), len(table))
     is_path = isinstance(labels, str | os.PathLike)
     name = printable(mask_credentials(str(labels))) if is_path else "the labels"
+    if is_path and is_named_as_text(str(labels)):
+        raise InvalidInput(f"a path of labels is Parquet; read {name} into a table first")
     with _reading(name):
         dataset = ds.dataset(labels, format="parquet", partitioning="hive") if is_path else labels
         return _of_dataset(dataset, name)
+
+
+def is_named_as_text(path: str) -> bool:
+    return path.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".json", ".jsonl"))
 
 
 def regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -62,12 +62,15 @@ def training_set(
     settings = options.settings()
     history.required(settings.history)
     from listory.training.sets import MEMORY
+    from listory.training.sources import is_named_as_text
     from pipeline.files.labels import open_labels
 
     file_options = options.file_options(format_, encoding, delimiter, None, None, None, None)
     defined = load_queries(queries)
     if out.resolve().is_relative_to(labels.resolve()):
         raise InvalidInput(f"{out} would replace or join the labels; write it somewhere else")
+    if is_named_as_text(out.name):
+        raise InvalidInput(f"a set is written as Parquet, so name {out} as in train.parquet")
     options.interrupt_on_signals()
     with _written_whole(out) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", listory.TrainingWarning)  # The summary has them.
@@ -127,6 +130,7 @@ def _write(batches: "TrainingBatches", file: IO[bytes]) -> None:
         with pq.ParquetWriter(file, batches.schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
+            writer.add_key_value_metadata(batches.metadata)
     except pa.ArrowNotImplementedError as error:
         raise InvalidInput(f"Parquet cannot hold a column ({error}); pin it in TYPES") from None
 

@@ -17,13 +17,13 @@ async def being_filled(
         feature.key
         for feature in await store.get_definitions()
         if feature.filling and not feature.retired and only_feature in (None, feature.key)
-        if stream in _feeders(settings, feature.key)
+        if stream in feeders_of(settings, feature.key)
     ]
 
 
 async def note_replayed(settings: Settings, store: Store, stream: str, key: str) -> list[str]:
     """Return the streams that the feature still awaits. With none, it is no longer filling."""
-    feeders = _feeders(settings, key)
+    feeders = feeders_of(settings, key)
     await store.put_note(NOTES, f"{key} {stream}", feeders[stream])
     # The notes are read after the write, so of two replays that end together, one sees both.
     notes = await store.get_notes(NOTES)
@@ -42,7 +42,7 @@ async def end(store: Store, key: str) -> bool:
     return was_filling
 
 
-def _feeders(settings: Settings, key: str) -> dict[str, str]:
+def feeders_of(settings: Settings, key: str) -> dict[str, str]:
     """Each stream that names it has a digest of those routes, as a replay of others won't do."""
     found = {}
     for name, stream in settings.streams.items():

@@ -12,12 +12,15 @@ from listory.engine.spellings import Spellings
 from listory.history.definitions import remember
 from listory.runtime.retry import Retry
 from listory.stores.base import Store
+from pipeline.ops.filling import feeders_of
 from pipeline.ops.steps import Step
 from pipeline.processing.interpreter import Interpreter
 from pipeline.processing.recorder import Recorder
 
 if TYPE_CHECKING:
     from listory.history.table import HistoryTable
+
+ROUTES_NOTES = "history_routes"
 
 
 def table_of(settings: Settings) -> "HistoryTable":
@@ -57,6 +60,19 @@ async def remember_unserved(interpreter: Interpreter, store: Store) -> None:
         stored.check_change(declared.by_key[key])
         _check_erasable(declared.by_key[key], stored)
         await remember(store, declared.by_key[key])
+        await _check_same_routes(interpreter, store, key)
+
+
+async def _check_same_routes(interpreter: Interpreter, store: Store, key: str) -> None:
+    """Rows of the earlier routes would stay, and a set would mix the two definitions."""
+    name = f"{key} {interpreter.name}"
+    routes = feeders_of(interpreter.schemas.settings, key)[interpreter.name]
+    if (await store.get_notes(ROUTES_NOTES)).get(name, routes) != routes:
+        raise ConfigError(
+            f"history already has rows of {key} from other routes of {interpreter.name}; give the "
+            "feature a new version"
+        )
+    await store.put_note(ROUTES_NOTES, name, routes)
 
 
 def _check_erasable(feature: Feature, stored: Definitions) -> None:

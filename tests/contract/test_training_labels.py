@@ -85,7 +85,8 @@ def test_ids_are_read_as_in_a_feature_table(past, ids, seen, memory):
         ({"at": [AT, AT // 1000]}, {"time_unit": "us"}, "row 1 .* is time_unit right"),
         ({"at": [AT, AT]}, {"time_unit": "ms"}, "row 0 .* is time_unit right"),
         ({"at": ["2024-01-02", "01/02/2024"]}, {}, "row 1 .* '01/02/2024' is not a time"),
-        ({"at": [day(1), day(-30_000)]}, {}, "row 1 .* outside the years 1970"),
+        ({"at": [day(1), day(-30_000)]}, {}, "row 1 .* outside the years 1971"),
+        ({"at": pa.array([1_700_000_000] * 2, pa.timestamp("ns"))}, {}, "row 0 .* the right unit"),
         ({"at": pa.array([1.7e9] * 2, pa.float32())}, {"time_unit": "s"}, "'at': .* not float"),
         ({"user": ["a", None]}, {}, "query 'seen': row 1 of the column 'user': its id is null"),
         ({"user": ["a", ""]}, {}, "row 1 of the column 'user': its id is null or empty"),
@@ -166,3 +167,8 @@ def test_an_id_is_judged_by_the_entity_type_of_its_column(past, query, entities,
     labels = {"n": [0, 1, 2], "user": ["7", "gone", "7"], "author": ["a", "a", "banned"]}
     table = past.set(labels | {"at": [day(2)] * 3}, {"q": query}, entities=entities)
     assert table["n"].to_pylist() == kept
+
+
+def test_a_path_of_text_is_named_as_such(past):
+    with pytest.raises(listory.InvalidInput, match="Parquet; read labels.csv into a table"):
+        past.set("labels.csv", SEEN)

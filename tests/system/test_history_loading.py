@@ -75,6 +75,11 @@ def test_history_alone_is_filled_for_a_feature_that_is_not_applied(applied):
             one.key for one in blocking.run(blocking.store.get_definitions())
         }
 
+    applied.run("backfill", "reads", "-", *options, stdin=f"{HEADER}u,s,{EARLIER}")
+    applied.append('when = { story_id = "s" }')
+    refusal = applied.refuses("backfill", "reads", "-", *options, stdin=f"{HEADER}u,s,{EARLIER}")
+    assert "rows of user.trial from other routes of reads; give the feature a new" in refusal
+
 
 def test_history_only_needs_history(project):
     project.run("apply", "--store-only")

@@ -61,6 +61,7 @@ def test_each_format_gives_the_same_set(folder, tmp_path, labels):
     dropped = "1 row was labelled for an erased entity, and dropped"
     summary = {"path": str(out), "rows": 2, "dropped": 1, "warnings": [dropped]}
     assert json.loads(ran.stdout) == summary
+    assert pq.read_metadata(out).metadata[b"listory.dropped"] == b"1"
     table = pq.read_table(out)
     assert table.select(list(ROWS[0])).to_pylist() == [ROWS[0], ROWS[2]]
     assert (table["seen"].to_pylist(), table["seen"].type) == ([[1], [2]], pa.list_(pa.int32()))
@@ -110,3 +111,8 @@ def test_history_may_be_in_a_bucket(folder, tmp_path, s3_location, monkeypatch):
 
 def test_the_labels_are_never_replaced(folder):
     assert "would replace" in run(folder, "a.parquet", "./a.parquet").stderr
+
+
+def test_parquet_is_not_written_under_a_text_file_s_name(folder, tmp_path):
+    assert "written as Parquet" in run(folder, "a.csv", tmp_path / "set.csv").stderr
+    assert not list(tmp_path.iterdir())

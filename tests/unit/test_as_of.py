@@ -287,3 +287,8 @@ def test_conditions_read_arrays_and_short_floats_as_they_do_online(tmp_path):
     adds = [(FOLLOWS, "b", 1, details, 1), (FOLLOWS, "c", 1, {"genres": ["noir"], "rating": 5}, 1)]
     query = ListQuery(FOLLOWS, ["a"], where={"genres": "drama", "rating": {"gte": 4.1}})
     assert set_of(tmp_path, query, adds)["q"].to_pylist() == [["b"]]
+
+
+def test_as_served_warns_of_labels_before_the_first_arrival(tmp_path):
+    with pytest.warns(listory.TrainingWarning, match="user.follows is from 2026-06-01T01:40"):
+        set_of(tmp_path, ListQuery(FOLLOWS, ["a"]), [(FOLLOWS, "b", 1, None, 100)], as_served=True)
