@@ -15,7 +15,7 @@ test-quick: $(VENV)/.test
 
 # make test, or make test ARGS="--embedded -k guarantee"
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.test
 	$(BIN)/python -m pytest --slow-faults -m 'fault or slow_fault' $(ARGS)

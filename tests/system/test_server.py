@@ -138,7 +138,7 @@ def test_schemathesis_finds_no_5xx(project, store, source, examples):
     # With the features as an enum, most requests get past the 404 to the reads themselves.
     keys = json.dumps([HISTORY, "user.is_member"])
     example = f'"examples":["{HISTORY}"]'
-    assert document.count(example) == 4
+    assert document.count(example) == 8
     project.write("narrowed.json", document.replace(example, f'"enum":{keys}'))
     checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
     options = "--url", url, "--checks", checks, "--seed", 1, "--max-examples", examples
