@@ -4,7 +4,10 @@ import asyncio
 from contextlib import aclosing, suppress
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
+import tenacity
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from listory.config.settings import Settings
@@ -17,6 +20,28 @@ from pipeline.ops import members, topics
 from pipeline.ops.steps import Step
 
 _DEV_WORKERS = "embedded_workers"  # This is a section of the store's notes.
+COORDINATOR_SECONDS = 10.0
+_NO_COORDINATOR_YET = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+)
+
+
+def _awaits_a_coordinator(error: BaseException) -> bool:
+    return isinstance(error, KafkaException) and error.args[0].code() in _NO_COORDINATOR_YET
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_awaits_a_coordinator),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_after_delay(COORDINATOR_SECONDS),
+    reraise=True,
+)
+def _members(admin: Any, group: str) -> Any:
+    """A group has no coordinator for a moment on a new cluster, or when a broker restarts."""
+    asked = admin.describe_consumer_groups([group], request_timeout=clients.REQUEST_SECONDS)
+    return asked[group].result().members
 
 
 class Cluster:
@@ -50,8 +75,7 @@ class Cluster:
             # librdkafka can abort the process if the answer comes just after the timeout, so the
             # group is not asked about while the cluster is silent.
             clients.metadata(admin, self._settings, self._settings.stream(REMOVALS).topic)
-            asked = admin.describe_consumer_groups([group], request_timeout=clients.REQUEST_SECONDS)
-            for member in asked[group].result().members:
+            for member in _members(admin, group):
                 hosts.setdefault(member.client_id, []).append(member.host.lstrip("/"))
         return hosts
 

@@ -12,6 +12,7 @@ from infra.jvm.servers import Kafka
 from listory.core.limits import MIB
 from listory.kafka import clients
 from pipeline.ops import topics
+from pipeline.ops.cluster import cluster_for
 from tests.support.project import ROOT, eventually
 from tests.support.servers import need_jvm
 
@@ -39,6 +40,12 @@ def broker(request, tmp_path_factory):
     need_jvm(request.config)
     with running(HostedKafka(tmp_path_factory.mktemp("hosted"))) as (server,):
         yield server
+
+
+async def test_a_group_is_described_while_a_new_cluster_finds_its_coordinator(project, broker):
+    """This comes first in the file, so that it makes the broker's first request about a group."""
+    project.use(broker.address)
+    assert await cluster_for(project.settings).history_workers("reads") == {}
 
 
 def planned(project):

@@ -98,7 +98,7 @@ def test_a_route_is_read_back_from_its_own_dump(rig):
 def digests(settings):
     stream = settings.stream("s")
     history = [route_history._described(route, stream) for route in stream.routes]
-    return members.client_id(settings, "s"), filling._feeders(settings, "user.a"), history
+    return members.client_id(settings, "s"), filling.feeders_of(settings, "user.a"), history
 
 
 def test_a_description_changes_no_digest_and_anything_else_does(rig):
