@@ -94,7 +94,7 @@ class _Batch:
         if ids.distinct.null_count and len(ids.codes):
             if not isinstance(given, Column):
                 raise InvalidInput("entity_ids: the id is null or empty")
-            row = ids.distinct.is_null().to_numpy(zero_copy_only=False)[ids.codes].argmax()
+            row = ids.is_null().argmax()
             problem = "its id is null or empty; drop or fill such rows first"
             raise self.refusal(given.name, int(row), problem)
         return ids
